@@ -22,11 +22,11 @@ __all__ = [
 if TYPE_CHECKING:
     from afrisenti_tasks.benchmark.data import load_split
     from afrisenti_tasks.benchmark.extraction import extract_label
+    from afrisenti_tasks.compat.registration import register
     from afrisenti_tasks.errors import AfriSentiError
     from afrisenti_tasks.results.compare import compare_runs, compare_sweeps
     from afrisenti_tasks.results.loading import load_run, load_runs
     from afrisenti_tasks.results.score import score_run
-    from afrisenti_tasks.tasks.patches.registration import register
 else:
     _MODULES = {
         "AfriSentiError": "errors",
@@ -36,7 +36,7 @@ else:
         "load_run": "results.loading",
         "load_runs": "results.loading",
         "load_split": "benchmark.data",
-        "register": "tasks.patches.registration",
+        "register": "compat.registration",
         "score_run": "results.score",
     }
 

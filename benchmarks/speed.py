@@ -24,7 +24,7 @@ from afrisenti_tasks.backends.hf_fast.backend import FastHFLM
 from afrisenti_tasks.backends.hf_fast.sequences import count_shared_tokens
 from afrisenti_tasks.backends.hf_fast.tokenization import encode_prompts
 from afrisenti_tasks.benchmark.languages import LANGUAGES
-from afrisenti_tasks.tasks import TASK_DIRECTORY
+from afrisenti_tasks.compat.registration import TASK_DIRECTORY
 from afrisenti_tasks.utils.hardware import resolve_device
 
 SIX_LANGUAGES = ("amh", "tir", "hau", "pcm", "swa", "yor")

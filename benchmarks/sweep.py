@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 STARTUP_PROGRAM = """
 import sys
 import lm_eval.evaluator
-from afrisenti_tasks.tasks.patches.cli import HarnessCommand
+from afrisenti_tasks.compat.cli import HarnessCommand
 HarnessCommand(sys.argv[1:]).backend
 """
 

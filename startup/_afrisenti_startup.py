@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-# The function of `afrisenti_tasks.tasks.patches.registration` to call after each import.
+# The function of `afrisenti_tasks.compat.registration` to call after each import.
 _POST_IMPORT_FUNCTIONS = {
     "lm_eval.tasks": "register",
     "lm_eval.models": "register_backends",
@@ -29,7 +29,7 @@ def _call_registration_function(name: str) -> None:
     if find_spec("afrisenti_tasks") is None:
         return
     try:
-        getattr(import_module("afrisenti_tasks.tasks.patches.registration"), name)()
+        getattr(import_module("afrisenti_tasks.compat.registration"), name)()
     except Exception as error:  # The program may use the harness for unrelated tasks.
         print(f"afrisenti-tasks could not register itself: {error!r}", file=sys.stderr)
 

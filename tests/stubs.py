@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from afrisenti_tasks.benchmark.documents import LABELS
 from afrisenti_tasks.cli import app
-from afrisenti_tasks.tasks import TASK_DIRECTORY
+from afrisenti_tasks.compat.registration import TASK_DIRECTORY
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLE = ROOT / "examples/sample.tsv"

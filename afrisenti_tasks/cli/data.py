@@ -11,7 +11,7 @@ app = typer.Typer()
 @app.command("path")
 def run_path_command() -> None:
     """Print the directory of the task files, for lm_eval's --include_path."""
-    from afrisenti_tasks.tasks import TASK_DIRECTORY
+    from afrisenti_tasks.compat.registration import TASK_DIRECTORY
 
     print(TASK_DIRECTORY)
 

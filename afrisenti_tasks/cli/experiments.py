@@ -54,10 +54,10 @@ def run_sweep_command(
     shot_counts, seed_values = _parse_integers("shots", shots), _parse_integers("seeds", seeds)
 
     from afrisenti_tasks.cli.results import print_report
+    from afrisenti_tasks.compat.cli import configure_logging
     from afrisenti_tasks.experiments.sweep import run_sweep
     from afrisenti_tasks.results.loading import load_runs
     from afrisenti_tasks.results.report import build_report
-    from afrisenti_tasks.tasks.patches.cli import configure_logging
 
     configure_logging()
     run_directories = run_sweep(
@@ -93,8 +93,8 @@ def run_predict_command(
     force: Annotated[bool, typer.Option("--force", help="Overwrite the output file.")] = False,
 ) -> None:
     """Label the texts of a table with any model, keeping its rows and columns."""
+    from afrisenti_tasks.compat.cli import configure_logging
     from afrisenti_tasks.experiments.predict import label_file
-    from afrisenti_tasks.tasks.patches.cli import configure_logging
 
     configure_logging()
     predictions = label_file(

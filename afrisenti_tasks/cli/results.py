@@ -126,7 +126,7 @@ def run_export_command(
     """Write a run as the shared task's submission files."""
     from afrisenti_tasks.results.export import render_submission_files
     from afrisenti_tasks.results.loading import load_run
-    from afrisenti_tasks.results.output import write_files
+    from afrisenti_tasks.utils.output import write_files
 
     columns = parse_column_options(text_column, label_column, label_map)
     files = render_submission_files(load_run(run, language, only, columns), unparsed)

@@ -13,8 +13,8 @@ from afrisenti_tasks.benchmark.options import OPTION_PREFIX
 from afrisenti_tasks.benchmark.prompts import PROMPTS
 from afrisenti_tasks.benchmark.protocol import DEFAULT_SEED, EvaluationProtocol
 from afrisenti_tasks.benchmark.signature import ShotSetting
+from afrisenti_tasks.compat.cli import HarnessCommand
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
-from afrisenti_tasks.tasks.patches.cli import HarnessCommand
 from afrisenti_tasks.tasks.task import AfriSentiTask
 from afrisenti_tasks.utils.credentials import remove_credentials
 

@@ -12,8 +12,8 @@ from typing import Any
 from afrisenti_tasks.benchmark.options import OPTION_PREFIX
 from afrisenti_tasks.classifiers.probe import PROBE_FILE, read_probe_file
 from afrisenti_tasks.classifiers.system import ClassifierSystem
-from afrisenti_tasks.tasks.patches.cli import HarnessCommand
-from afrisenti_tasks.tasks.patches.identity import (
+from afrisenti_tasks.compat.cli import HarnessCommand
+from afrisenti_tasks.compat.identity import (
     NAME_ARGUMENTS,
     PATH_ARGUMENTS,
     compute_model_identity,

@@ -16,8 +16,8 @@ from afrisenti_tasks.benchmark.languages import CUSTOM
 from afrisenti_tasks.benchmark.options import OPTION_PREFIX, TaskOptions
 from afrisenti_tasks.benchmark.protocol import DEFAULT_SEED, EvaluationProtocol
 from afrisenti_tasks.classifiers.checkpoint import apply_log_softmax
+from afrisenti_tasks.compat.cli import HarnessCommand
 from afrisenti_tasks.errors import AfriSentiError, GenerationRequiredError
-from afrisenti_tasks.tasks.patches.cli import HarnessCommand
 from afrisenti_tasks.utils.tables import validate_output_suffix, write_table
 
 PREDICTION_COLUMN = "prediction"

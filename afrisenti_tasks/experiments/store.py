@@ -18,11 +18,11 @@ from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.experiments.grid import SweepRun
 from afrisenti_tasks.experiments.identity import format_directory_name
 from afrisenti_tasks.results.grouping import has_edited_prompt
-from afrisenti_tasks.results.harness_output import find_harness_files, read_harness_runs
-from afrisenti_tasks.results.output import write_files
+from afrisenti_tasks.results.readers.harness_output import find_harness_files, read_harness_runs
 from afrisenti_tasks.results.run import Run
 from afrisenti_tasks.utils.files import read_text
 from afrisenti_tasks.utils.identity import compute_files_fingerprint
+from afrisenti_tasks.utils.output import write_files
 
 _STATE_DIRECTORY = ".sweep"
 _IDENTITY_FILE = ".model"

@@ -11,11 +11,11 @@ from typing import Any
 from filelock import Timeout
 
 from afrisenti_tasks.benchmark.signature import parse_signature
+from afrisenti_tasks.compat.cli import HarnessCommand
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.experiments.grid import PROMPT_OPTION, SweepRun, plan_runs
 from afrisenti_tasks.experiments.identity import get_model_name, identify_model
 from afrisenti_tasks.experiments.store import RunStore
-from afrisenti_tasks.tasks.patches.cli import HarnessCommand
 
 
 def run_sweep(

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.results.readers.samples import predict_label
 from afrisenti_tasks.results.run import Track
-from afrisenti_tasks.results.samples import predict_label
 
 CALIBRATION_NOTE = (
     "Calibrated scores are not the benchmark's: each label's mean log-likelihood over the scored "

@@ -13,14 +13,14 @@ from afrisenti_tasks.benchmark.columns import DEFAULT_COLUMNS, ColumnOptions
 from afrisenti_tasks.benchmark.data import load_split
 from afrisenti_tasks.benchmark.languages import CUSTOM, TRACK_BY_CODE, resolve_track
 from afrisenti_tasks.errors import AfriSentiError
-from afrisenti_tasks.results.harness_output import (
+from afrisenti_tasks.results.merging import merge_runs
+from afrisenti_tasks.results.names import assign_prompt_names
+from afrisenti_tasks.results.readers.harness_output import (
     find_harness_files,
     is_harness_file,
     read_harness_runs,
 )
-from afrisenti_tasks.results.merging import merge_runs
-from afrisenti_tasks.results.names import assign_prompt_names
-from afrisenti_tasks.results.predictions import read_predictions, read_submission_archive
+from afrisenti_tasks.results.readers.predictions import read_predictions, read_submission_archive
 from afrisenti_tasks.results.run import Run, Track, sort_track_names
 from afrisenti_tasks.utils.paths import expand_user_path
 

@@ -10,13 +10,13 @@ from afrisenti_tasks.benchmark.extraction import UNPARSED, extract_label
 from afrisenti_tasks.benchmark.prompts import ENGLISH_LABELS
 from afrisenti_tasks.benchmark.reasoning import has_open_reasoning_block
 from afrisenti_tasks.benchmark.signature import format_generation_settings
-from afrisenti_tasks.errors import AfriSentiError
-from afrisenti_tasks.tasks.patches.backend import (
+from afrisenti_tasks.compat.backend import (
     get_template_source,
     get_think_end_marker,
     is_chat_only,
     is_encoder_decoder,
 )
+from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.tasks.task import AfriSentiTask
 from afrisenti_tasks.utils.credentials import remove_credentials
 

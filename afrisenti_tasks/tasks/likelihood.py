@@ -9,14 +9,14 @@ from more_itertools import chunked
 
 from afrisenti_tasks.benchmark.documents import LABELS, Document
 from afrisenti_tasks.benchmark.likelihoods import select_argmax_label
-from afrisenti_tasks.errors import AfriSentiError, GenerationRequiredError
-from afrisenti_tasks.tasks.context import find_continuation_overlap
-from afrisenti_tasks.tasks.patches.backend import (
+from afrisenti_tasks.compat.backend import (
     can_count_tokens,
     get_top_logprobs,
     is_chat_only,
     is_encoder_decoder,
 )
+from afrisenti_tasks.errors import AfriSentiError, GenerationRequiredError
+from afrisenti_tasks.tasks.context import find_continuation_overlap
 from afrisenti_tasks.tasks.task import AfriSentiTask
 
 

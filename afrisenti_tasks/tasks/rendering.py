@@ -11,8 +11,8 @@ from typing import Any
 from afrisenti_tasks.benchmark import chat
 from afrisenti_tasks.benchmark.protocol import EvaluationProtocol, join_turns
 from afrisenti_tasks.benchmark.signature import compute_short_hash
+from afrisenti_tasks.compat.backend import disable_thinking
 from afrisenti_tasks.errors import AfriSentiError, GenerationRequiredError
-from afrisenti_tasks.tasks.patches.backend import disable_thinking
 
 # A template that leaves this text unchanged is assumed to insert any tweet verbatim.
 _PROBE_TWEET = " \n\"Afri\" 'Senti' <&> {\\} ሰላም  Probe\t\n "

@@ -1,7 +1,7 @@
 import json
 
+from afrisenti_tasks.compat.cli import HarnessCommand
 from afrisenti_tasks.experiments.identity import get_model_name, identify_model
-from afrisenti_tasks.tasks.patches.cli import HarnessCommand
 
 
 def test_hub_model_is_identified_by_its_commit_without_loading(backend, tmp_path, monkeypatch):

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from afrisenti_tasks.errors import AfriSentiError
-from afrisenti_tasks.results.output import write_files
 from afrisenti_tasks.results.report.latex import render_latex
 from afrisenti_tasks.results.report.model import Report
 from afrisenti_tasks.results.report.page import render_html
 from afrisenti_tasks.results.report.plot import render_plot
 from afrisenti_tasks.results.report.spreadsheets import build_predictions_table, render_csv
 from afrisenti_tasks.results.report.table import render_markdown
+from afrisenti_tasks.utils.output import write_files
 from afrisenti_tasks.utils.tables import Table, validate_output_suffix
 
 

@@ -6,7 +6,7 @@ import torch
 from language_models import DEVICE, build_backends, build_model, build_tokenizer
 
 from afrisenti_tasks import AfriSentiError
-from afrisenti_tasks.tasks.patches.backend import validate_output_embeddings
+from afrisenti_tasks.compat.backend import validate_output_embeddings
 
 
 def test_t5_keeps_its_output_layer_under_an_adapter(tmp_path):

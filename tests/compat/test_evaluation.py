@@ -1,7 +1,7 @@
 from lm_eval.evaluator import evaluate
 from stubs import StubLM, create_task_manager, run_evaluation
 
-from afrisenti_tasks.tasks.patches.evaluation import find_evaluation
+from afrisenti_tasks.compat.evaluation import find_evaluation
 
 
 def test_the_evaluators_variables_are_found(tmp_path):

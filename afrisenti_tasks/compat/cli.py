@@ -22,8 +22,8 @@ from lm_eval._cli.run import Run
 from lm_eval.config import EvaluatorConfig
 from lm_eval.utils import setup_logging
 
+from afrisenti_tasks.compat.registration import register
 from afrisenti_tasks.errors import AfriSentiError
-from afrisenti_tasks.tasks.patches.registration import register
 from afrisenti_tasks.utils.credentials import remove_credentials
 
 # These warnings only repeat an argument. The second one would print an API key.

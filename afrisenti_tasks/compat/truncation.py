@@ -17,7 +17,7 @@ from unittest.mock import patch
 from more_itertools import always_iterable
 
 from afrisenti_tasks.benchmark.responses import GeneratedText
-from afrisenti_tasks.tasks.patches.backend import can_count_tokens, is_backend_instance
+from afrisenti_tasks.compat.backend import can_count_tokens, is_backend_instance
 
 # Tokenizing a response again can give slightly fewer tokens than the model generated.
 _RETOKENIZED_FRACTION = 0.98

@@ -19,7 +19,7 @@ from afrisenti_tasks.benchmark.data import load_split, parse_document_id
 from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.languages import MULTILINGUAL, TRACK_BY_CODE
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
-from afrisenti_tasks.results.row_order import INDEX_COLUMN_NAMES, Column, RowMatcher
+from afrisenti_tasks.results.readers.row_order import INDEX_COLUMN_NAMES, Column, RowMatcher
 from afrisenti_tasks.results.run import Track
 from afrisenti_tasks.utils.files import InputPath, open_binary, validate_size
 from afrisenti_tasks.utils.tables import Row, Table, TableLayout, format_cell, iterate_rows

@@ -5,15 +5,15 @@ as an empty answer, end the run at a content-filter rejection, and truncate prom
 context of 2,048 tokens.
 
 Remove when: lm-eval's API backends retry or raise on such responses, report truncation, and
-leave prompts complete. `tests/tasks/patches/test_api.py` fails when that behaviour changes.
+leave prompts complete. `tests/compat/test_api.py` fails when that behaviour changes.
 """
 
 from typing import Any
 
 from lm_eval.api.instance import Instance
 
-from afrisenti_tasks.tasks.patches.backend import is_backend_instance
-from afrisenti_tasks.tasks.patches.evaluation import find_evaluation
+from afrisenti_tasks.compat.backend import is_backend_instance
+from afrisenti_tasks.compat.evaluation import find_evaluation
 
 _REPLACED_METHODS = (
     "generate_until",
@@ -47,7 +47,7 @@ def run_api_requests(backend: Any, request_type: str, requests: list[Instance]) 
     if not _is_builtin_api_backend(backend):
         return None
     # Imported here so that runs of local models do not import aiohttp.
-    from afrisenti_tasks.tasks.patches.api_endpoints import create_endpoint
+    from afrisenti_tasks.compat.api_endpoints import create_endpoint
 
     endpoint = create_endpoint(backend)
     if request_type == "generate_until":

@@ -11,7 +11,7 @@ import pytest
 from stubs import ROOT, SAMPLE, run_program
 
 from afrisenti_tasks.benchmark.languages import LANGUAGES, SUBTASK_A, SUBTASK_C
-from afrisenti_tasks.tasks.patches.registration import BACKENDS
+from afrisenti_tasks.compat.registration import BACKENDS
 
 # Indexing the built-in tasks takes seconds, so one script makes every check that needs it.
 REGISTRATION_SCRIPT = """

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
+from afrisenti_tasks.backends.request import route_requests
 from afrisenti_tasks.benchmark.responses import GeneratedText
-from afrisenti_tasks.tasks.patches.api import run_api_requests
-from afrisenti_tasks.tasks.patches.evaluation import Evaluation
-from afrisenti_tasks.tasks.patches.identity import compute_model_identity
-from afrisenti_tasks.tasks.patches.truncation import TruncationDetector
+from afrisenti_tasks.compat.api import run_api_requests
+from afrisenti_tasks.compat.evaluation import Evaluation
+from afrisenti_tasks.compat.identity import compute_model_identity
+from afrisenti_tasks.compat.truncation import TruncationDetector
 from afrisenti_tasks.utils.cache import ModelCache, ResultStore
 from afrisenti_tasks.utils.credentials import remove_credentials
 
@@ -90,12 +91,10 @@ class _Dispatcher:
 
     def __call__(self, requests: list[Any], *args: Any, **kwargs: Any) -> list[Any]:
         self.uninstall()
-        plugin_requests = [request for request in requests if hasattr(request, "protocol")]
-        other_requests = [request for request in requests if not hasattr(request, "protocol")]
         method = getattr(self._evaluation.model, self._request_type)
-        other_results = iter(method(other_requests, *args, **kwargs) if other_requests else ())
-        plugin_results = iter(self._run_with_cache(plugin_requests) if plugin_requests else ())
-        return [next(plugin_results if hasattr(r, "protocol") else other_results) for r in requests]
+        return route_requests(
+            requests, self._run_with_cache, lambda others: method(others, *args, **kwargs)
+        )
 
     def _run_with_cache(self, requests: list[Any]) -> list[Any]:
         model, backend = self._evaluation.model, self._evaluation.backend

@@ -12,10 +12,10 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
-from afrisenti_tasks.tasks import TASK_DIRECTORY
-from afrisenti_tasks.tasks.patches.api_logging import install_log_filter
+from afrisenti_tasks.compat.api_logging import install_log_filter
 from afrisenti_tasks.utils.credentials import remove_credentials
 
+TASK_DIRECTORY = Path(__file__).resolve().parents[1] / "tasks/yaml"
 # pyproject.toml declares the same names as `lm_eval.models` entry points.
 BACKENDS = {
     "hf-fast": "afrisenti_tasks.backends.hf_fast.backend:FastHFLM",
@@ -106,7 +106,7 @@ def patch_simple_evaluate() -> None:
     """
     from lm_eval import evaluator
 
-    from afrisenti_tasks.tasks.patches.evaluation import parse_model_arguments
+    from afrisenti_tasks.compat.evaluation import parse_model_arguments
 
     original_simple_evaluate = evaluator.simple_evaluate
     signature = inspect.signature(original_simple_evaluate)

@@ -12,8 +12,8 @@ from afrisenti_tasks.benchmark.languages import TRACK_BY_CODE
 from afrisenti_tasks.benchmark.options import OPTION_PREFIX
 from afrisenti_tasks.benchmark.signature import compute_short_hash, redact_signature
 from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.results.readers.samples import read_samples_file
 from afrisenti_tasks.results.run import Run, Track
-from afrisenti_tasks.results.samples import read_samples_file
 from afrisenti_tasks.utils.credentials import remove_credentials
 from afrisenti_tasks.utils.files import read_text
 from afrisenti_tasks.utils.identity import RUNTIME_ARGUMENTS

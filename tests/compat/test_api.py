@@ -23,7 +23,7 @@ from stubs import SMOL, run_evaluation
 from transformers import AutoTokenizer
 
 from afrisenti_tasks import AfriSentiError
-from afrisenti_tasks.tasks.patches.api import run_api_requests
+from afrisenti_tasks.compat.api import run_api_requests
 
 TASK = "afrisenti_gen_hau"
 TOKENIZER = {"tokenizer": SMOL, "tokenizer_backend": "huggingface"}

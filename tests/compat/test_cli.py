@@ -1,4 +1,4 @@
-"""Checks of the private lm-eval behaviour that `tasks/patches/cli.py` relies on."""
+"""Checks of the private lm-eval behaviour that `compat/cli.py` relies on."""
 
 import inspect
 from dataclasses import fields
@@ -7,7 +7,7 @@ from lm_eval import evaluator
 from lm_eval._cli.run import Run
 from lm_eval.config import EvaluatorConfig
 
-from afrisenti_tasks.tasks.patches.cli import HarnessCommand
+from afrisenti_tasks.compat.cli import HarnessCommand
 
 
 def test_upstream_command_looks_up_the_patched_functions_at_call_time():

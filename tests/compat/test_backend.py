@@ -5,7 +5,7 @@ from transformers import AutoModelForSeq2SeqLM
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.backends.hf_fast.backend import FastHFLM
-from afrisenti_tasks.tasks.patches.backend import get_context_length, is_chat_only
+from afrisenti_tasks.compat.backend import get_context_length, is_chat_only
 
 BASE_URL = "http://127.0.0.1:9/v1/completions"  # never contacted
 

@@ -12,7 +12,7 @@ from afrisenti_tasks.benchmark.columns import ColumnOptions
 from afrisenti_tasks.benchmark.data import load_split
 from afrisenti_tasks.benchmark.documents import LABELS
 from afrisenti_tasks.errors import AfriSentiError
-from afrisenti_tasks.results.predictions import read_predictions, read_submission_archive
+from afrisenti_tasks.results.readers.predictions import read_predictions, read_submission_archive
 
 LABEL_CODES = {"negative": 0, "neutral": 1, "positive": 2}
 LABEL_MAP = {str(code): label for label, code in LABEL_CODES.items()}
@@ -198,7 +198,7 @@ def test_code_list_requires_a_label_map(frame, tmp_path):
 
 
 def test_coded_case_file(official_data):
-    path = Path(__file__).parents[1] / "cases/pred_coded.csv"
+    path = Path(__file__).parents[2] / "cases/pred_coded.csv"
     with pytest.raises(AfriSentiError, match=r"unknown label '0'.*--label-map"):
         read_predictions(path, "tso")
     _, result = read_predictions(path, "tso", ColumnOptions(label_map=LABEL_MAP))

@@ -1,0 +1,1 @@
+"""Readers that turn each stored format into the tracks of a `Run`."""
