@@ -5,10 +5,10 @@ from typing import TypedDict
 
 from more_itertools import duplicates_everseen
 
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
 
-# The order of lm-eval's built-in AfriSenti tasks, and of every stored list of label scores.
-LABELS = ("negative", "positive", "neutral")
+LABELS = AFRISENTI_LABELS
 
 
 class Document(TypedDict):
@@ -18,7 +18,7 @@ class Document(TypedDict):
         id: The official ID, or the ID or row number in a custom file.
         language: The ISO 639-3 code, or the name of a custom language.
         tweet: The text, unchanged.
-        label: The gold label, one of `LABELS`.
+        label: The gold label, one of the task's labels.
     """
 
     id: str

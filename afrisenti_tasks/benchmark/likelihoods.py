@@ -8,11 +8,13 @@ from afrisenti_tasks.benchmark.sampling import compute_shuffle_key
 from afrisenti_tasks.errors import AfriSentiError
 
 
-def select_argmax_label(log_likelihoods: Sequence[float], tie_key: str | None = None) -> str:
+def select_argmax_label(
+    log_likelihoods: Sequence[float], tie_key: str | None = None, labels: Sequence[str] = LABELS
+) -> str:
     """Return the label with the highest log-likelihood.
 
     Args:
-        log_likelihoods: One value for each of `LABELS`.
+        log_likelihoods: One value for each of `labels`.
         tie_key: The document's ID, whose hash breaks a tie reproducibly and without favouring a
             label. With `None` the first tied label wins, which is the rule of the AfroBench
             prompts and of task versions 1 and 2.
@@ -26,7 +28,7 @@ def select_argmax_label(log_likelihoods: Sequence[float], tie_key: str | None = 
         )
     maximum = max(log_likelihoods)
     tied_labels = [
-        label for label, value in zip(LABELS, log_likelihoods, strict=True) if value == maximum
+        label for label, value in zip(labels, log_likelihoods, strict=True) if value == maximum
     ]
     if tie_key is None or len(tied_labels) == 1:
         return tied_labels[0]

@@ -45,9 +45,14 @@ class ShotSetting(NamedTuple):
         return cls(int(match[1]), match[2], match[3], int(match[4])) if match else cls(0)
 
 
+def compute_digest(value: object) -> str:
+    """Return the SHA-256 of `value` as JSON."""
+    return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()
+
+
 def compute_short_hash(value: object) -> str:
-    """Return the first 8 hexadecimal digits of the SHA-256 of `value` as JSON."""
-    return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()[:8]
+    """Return the form of `compute_digest` that a signature shows."""
+    return compute_digest(value)[:8]
 
 
 def format_generation_settings(settings: Mapping[str, Any]) -> str:

@@ -1,0 +1,17 @@
+"""Label sets. AfriSenti's own is read from its task template."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+AFRISENTI_TEMPLATE: dict[str, Any] = yaml.safe_load(
+    (files("afrisenti_tasks") / "tasks/yaml/_afrisenti.yml").read_bytes()
+)
+AFRISENTI_LABELS: tuple[str, ...] = tuple(AFRISENTI_TEMPLATE["doc_to_choice"])
+
+
+def are_sentiments(labels: Sequence[str]) -> bool:
+    """Return whether at least two of `labels` are AfriSenti's, in any letter case."""
+    return len({label.lower() for label in labels} & set(AFRISENTI_LABELS)) >= 2
