@@ -4,11 +4,12 @@ Every pattern either consumes what it scans or has a bounded repetition, so time
 length of the response.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from afrisenti_tasks.benchmark.extraction.masking import REFUSAL_MARKER, mask_non_answers
 from afrisenti_tasks.benchmark.extraction.normalization import normalize_response
 from afrisenti_tasks.benchmark.extraction.verdicts import Verdict, find_only_label, find_verdicts
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.benchmark.reasoning import remove_reasoning
 
 UNPARSED = "unparsed"  # the logged prediction of a response without a label
@@ -17,7 +18,9 @@ UNPARSED = "unparsed"  # the logged prediction of a response without a label
 def extract_label(
     response: str,
     *,
+    labels: Sequence[str] = AFRISENTI_LABELS,
     label_words: Mapping[str, str] | None = None,
+    item_prefix: str = "",
     truncated: bool = False,
     starts_in_reasoning: bool = False,
 ) -> str | None:
