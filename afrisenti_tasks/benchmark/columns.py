@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
 from afrisenti_tasks.utils.tables import format_cell
 
+MAX_LABEL_COUNT = 100
 _MAX_LISTED_VALUES = 20
 _INTEGER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
 
@@ -20,54 +21,77 @@ class ColumnOptions:
     """How to read a table whose column names or label values are not the common ones.
 
     Attributes:
-        text_column: The name of the text column, or `None` to look for a common name.
-        label_column: The name of the label column, or `None` to look for a common name.
+        text_column: The name or 1-based position of the text column. Default: a common name.
+        label_column: The same for the label column.
         label_map: The label of each value in the label column, such as `{"-1": "negative"}`.
+            The rows of a value that maps to `None` are dropped.
+        labels: The label set. Default: AfriSenti's.
     """
 
     text_column: str | None = None
     label_column: str | None = None
-    label_map: Mapping[str, str] | None = field(default=None, hash=False)
+    label_map: Mapping[str, str | None] | None = field(default=None, hash=False)
+    labels: tuple[str, ...] | None = None
 
 
 DEFAULT_COLUMNS = ColumnOptions()
 
 
 def parse_column_options(
-    text_column: object = None, label_column: object = None, label_map: object = None
+    text_column: object = None,
+    label_column: object = None,
+    label_map: object = None,
+    labels: object = None,
 ) -> ColumnOptions:
-    """Build `ColumnOptions` from the values of command-line flags or `--metadata` keys.
+    """Validate the values of command-line flags or `--metadata` keys.
 
-    Args:
-        text_column: The name of the text column, or `None`.
-        label_column: The name of the label column, or `None`.
-        label_map: A mapping from values to labels, the same as a JSON string, or `None`.
-
-    Raises:
-        AfriSentiError: If `label_map` is not a mapping to the labels in `LABELS`.
+    `label_map` is a mapping or its JSON. `labels` is a list, its JSON, or a comma-separated string.
     """
+    label_set = None if labels is None else _parse_labels(labels)
     return ColumnOptions(
         text_column=None if text_column is None else str(text_column),
         label_column=None if label_column is None else str(label_column),
-        label_map=None if label_map is None else _parse_label_map(label_map),
+        label_map=None if label_map is None else _parse_label_map(label_map, label_set),
+        labels=label_set,
     )
 
 
-def _parse_label_map(value: object) -> dict[str, str]:
-    if isinstance(value, str):
-        with suppress(ValueError):
-            value = json.loads(value)
-    if not isinstance(value, Mapping):
+def _decode_json(value: object) -> object:
+    with suppress(ValueError):
+        return json.loads(value) if isinstance(value, str) else value
+    return value
+
+
+def _parse_labels(value: object) -> tuple[str, ...]:
+    items = _decode_json(value)
+    if not isinstance(items, list | tuple):
+        items = value.split(",") if isinstance(value, str) else [value]
+    labels = tuple(format_cell(item).strip() for item in items)
+    keys = set(map(normalize_cell, labels)) - {""}
+    if not 2 <= len(keys) == len(labels) <= MAX_LABEL_COUNT:
+        raise AfriSentiError(
+            f"labels must list 2 to {MAX_LABEL_COUNT} non-empty labels that differ in more than "
+            f"letter case, got {len(labels)}: {_format_value_list(labels)}."
+        )
+    return labels
+
+
+def _parse_label_map(value: object, labels: Sequence[str] | None) -> dict[str, str | None]:
+    if not isinstance(mapping := _decode_json(value), Mapping):
         raise AfriSentiError(
             'label_map must be a JSON object such as {"-1": "negative", "1": "positive"}, '
             f"got {format_value_preview([value])}."
         )
-    label_map = {str(key): str(label).strip().lower() for key, label in value.items()}
-    if unknown_labels := [label for label in label_map.values() if label not in LABELS]:
+    labels_by_key = {normalize_cell(label): label for label in labels or AFRISENTI_LABELS}
+    targets = [target for target in mapping.values() if target is not None]
+    if unknown := [target for target in targets if normalize_cell(target) not in labels_by_key]:
         raise AfriSentiError(
-            f"label_map must map each value to one of {', '.join(LABELS)}, "
-            f"got {format_value_preview(unknown_labels)}."
+            f"label_map must map each value to one of {', '.join(labels_by_key.values())} or to "
+            f"null, got {format_value_preview(unknown)}."
         )
+    label_map = {
+        str(key): labels_by_key.get(normalize_cell(target)) for key, target in mapping.items()
+    }
     normalized_map = {normalize_cell(key): label for key, label in label_map.items()}
     if any(normalized_map[normalize_cell(key)] != label for key, label in label_map.items()):
         raise AfriSentiError(
@@ -135,12 +159,12 @@ class LabelParser:
         labels_by_value: The label of each accepted value, by its `normalize_cell` key.
     """
 
-    def __init__(self, label_map: Mapping[str, str] | None) -> None:
-        """Accept the words in `LABELS` and the keys of `label_map`."""
-        self.labels_by_value = {label: label for label in LABELS} | {
-            normalize_cell(value): label
-            for value, label in _parse_label_map(label_map or {}).items()
-        }
+    def __init__(self, columns: ColumnOptions) -> None:
+        """Accept the labels and the keys of the label map."""
+        self.labels = columns.labels or AFRISENTI_LABELS
+        label_map = _parse_label_map(columns.label_map or {}, self.labels)
+        pairs = [*zip(self.labels, self.labels, strict=True), *label_map.items()]
+        self.labels_by_value = {normalize_cell(value): label for value, label in pairs}
         self._unknown_locations: dict[str, str] = {}
 
     def find_word_column(
@@ -163,9 +187,9 @@ class LabelParser:
         return next((names.index(name) for name in word_names if name in names), index)
 
     def parse_label(self, value: object, location: str) -> str:
-        """Return the label of `value`, or "" if it is unknown. Call `validate_labels` last."""
+        """Return the label of `value`, or "" if it has none. Call `validate_labels` last."""
         key = normalize_cell(value)
-        if (label := self.labels_by_value.get(key)) is None:
+        if (label := self.labels_by_value.get(key, "")) == "":
             self._unknown_locations.setdefault(key, location)
             if len(self._unknown_locations) > _MAX_LISTED_VALUES:
                 self.validate_labels()
@@ -176,7 +200,7 @@ class LabelParser:
         if not self._unknown_locations:
             return
         first_value, location = next(iter(self._unknown_locations.items()))
-        expected = f"Expected one of {', '.join(LABELS)}"
+        expected = f"Expected one of {', '.join(self.labels)}"
         if not first_value:
             raise AfriSentiError(f"{location}: the label is empty. {expected}.")
         raise AfriSentiError(

@@ -1,7 +1,4 @@
-"""Option types shared by the commands that read a user's table.
-
-Pass the three values to `benchmark.columns.parse_column_options`.
-"""
+"""Option types shared by the commands that read a user's table."""
 
 from typing import Annotated
 
@@ -30,5 +27,14 @@ LabelMapOption = Annotated[
         metavar="JSON",
         help="Label of each value in the label column, such as "
         """'{"-1": "negative", "0": "neutral", "1": "positive"}'.""",
+    ),
+]
+LabelsOption = Annotated[
+    str | None,
+    typer.Option(
+        "--labels",
+        metavar="LIST",
+        help="The label set, separated by commas, such as hate,abuse,normal. "
+        "The sentiment labels need no option.",
     ),
 ]

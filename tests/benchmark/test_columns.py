@@ -15,7 +15,7 @@ def test_label_map_is_a_json_string_or_a_mapping(label_map):
     [
         ("-1=negative", "must be a JSON object .* got '-1=negative'"),
         ('["negative"]', "must be a JSON object"),
-        ({"negative": 0}, "one of negative, positive, neutral, got '0'"),
+        ({"negative": 0}, "one of negative, positive, neutral or to null, got '0'"),
         ({"1": "positive", "1.0": "neutral"}, "one label .* got '1', '1.0'"),
     ],
 )
@@ -25,13 +25,13 @@ def test_invalid_label_map_raises_an_error(label_map, message):
 
 
 def test_label_map_ignores_number_format_and_letter_case():
-    parser = LabelParser({"1": "positive", "NEG": "negative"})
+    parser = LabelParser(ColumnOptions(label_map={"1": "positive", "NEG": "negative"}))
     labels = [parser.parse_label(value, "") for value in (1, 1.0, " +1", "neg", "Neutral")]
     assert labels == ["positive"] * 3 + ["negative", "neutral"]
 
 
 def test_many_unknown_labels_raise_an_error_early():
-    parser = LabelParser(None)
+    parser = LabelParser(ColumnOptions())
     with pytest.raises(AfriSentiError, match=r"line 0: unknown label '0', .*'19' and more"):
         for number in range(21):
             parser.parse_label(number, f"line {number}")

@@ -126,7 +126,7 @@ def read_submission_archive(
 def _read_columns(path: InputPath, options: ColumnOptions) -> tuple[str, list[str], list[Column]]:
     """Return the name of the column of predictions, its labels, and the other columns."""
     selector = _PREDICTION_COLUMN.override_name(options.label_column)
-    parser = LabelParser(options.label_map)
+    parser = LabelParser(options)
 
     def is_label_list(names: Sequence[str]) -> bool:
         return len(names) == 1 and normalize_cell(names[0]) in parser.labels_by_value
