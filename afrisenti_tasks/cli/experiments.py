@@ -53,7 +53,7 @@ def run_sweep_command(
     prompt_names = _split_values("prompts", prompts)
     shot_counts, seed_values = _parse_integers("shots", shots), _parse_integers("seeds", seeds)
 
-    from afrisenti_tasks.cli.results import print_report
+    from afrisenti_tasks.cli.report import print_report
     from afrisenti_tasks.compat.cli import configure_logging
     from afrisenti_tasks.experiments.sweep import run_sweep
     from afrisenti_tasks.results.loading import load_runs

@@ -1,7 +1,7 @@
-"""The `score`, `compare`, `export` and `report` commands."""
+"""The `score`, `compare` and `export` commands."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -9,19 +9,16 @@ from afrisenti_tasks.benchmark.columns import parse_column_options
 from afrisenti_tasks.cli.options import LabelColumnOption, LabelMapOption, TextColumnOption
 from afrisenti_tasks.cli.terminal import print_json, print_tables
 
-if TYPE_CHECKING:
-    from afrisenti_tasks.results.report import Report
-
 app = typer.Typer()
 
-_RUN_HELP = (
+RUN_HELP = (
     "An lm_eval output directory, results file or samples file; or a predictions file, a "
     "directory of them or a submission zip."
 )
 RunArgument = Annotated[
-    list[Path], typer.Argument(help=f"{_RUN_HELP} Runs on different languages are merged.")
+    list[Path], typer.Argument(help=f"{RUN_HELP} Runs on different languages are merged.")
 ]
-SystemArgument = Annotated[Path, typer.Argument(help=f"{_RUN_HELP} It may contain a sweep.")]
+SystemArgument = Annotated[Path, typer.Argument(help=f"{RUN_HELP} It may contain a sweep.")]
 LanguageOption = Annotated[
     str | None,
     typer.Option(
@@ -138,66 +135,3 @@ def run_export_command(
     else:
         rows = [[path, f"{row_count:,}"] for path, row_count in row_counts.items()]
         print_tables([("Written:", ["file", "tweets"], rows)], [])
-
-
-@app.command("report")
-def run_report_command(
-    runs: Annotated[
-        list[Path], typer.Argument(help=f"{_RUN_HELP} A directory may contain many runs.")
-    ],
-    output_paths: Annotated[
-        list[Path] | None,
-        typer.Option(
-            "--output",
-            "-o",
-            help="A page (.html), table (.md, .tex, .csv) or plot (.pdf, .svg, .png). Repeatable.",
-            show_default="report.html",
-        ),
-    ] = None,
-    predictions_path: Annotated[
-        Path | None,
-        typer.Option(
-            "--predictions",
-            help="A table of every tweet, its gold label and each run's prediction: .csv, .tsv, "
-            ".jsonl, .xlsx or .parquet.",
-        ),
-    ] = None,
-    metric: Annotated[
-        Literal["weighted_f1", "macro_f1", "acc"], typer.Option(help="Metric of the table.")
-    ] = "weighted_f1",
-    all_runs: Annotated[
-        bool, typer.Option("--all-runs", help="List every run, not means over prompts and seeds.")
-    ] = False,
-    names: Annotated[
-        list[str] | None,
-        typer.Option("--name", metavar="OLD=NEW", help="Rename a model or a row. Repeatable."),
-    ] = None,
-    language: LanguageOption = None,
-    only: OnlyOption = None,
-    text_column: TextColumnOption = None,
-    label_column: LabelColumnOption = None,
-    label_map: LabelMapOption = None,
-    force: ForceOption = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Tabulate runs beside the published systems, as a page, a plot or a table for a paper."""
-    from afrisenti_tasks.results.loading import load_runs
-    from afrisenti_tasks.results.report import build_report
-    from afrisenti_tasks.results.report.formats import write_report
-
-    columns = parse_column_options(text_column, label_column, label_map)
-    report = build_report(load_runs(runs, language, only, columns), metric, all_runs, names or ())
-    output_paths = output_paths or ([] if predictions_path else [Path("report.html")])
-    write_report(report, output_paths, predictions_path, force)
-    if as_json:
-        print_json(report.to_dict())
-    else:
-        print_report(report)
-        print_tables([], (f"Wrote {path}" for path in [*output_paths, predictions_path] if path))
-
-
-def print_report(report: "Report") -> None:
-    """Print the main table of `report` and its caveats."""
-    from afrisenti_tasks.results.report.table import format_terminal_table
-
-    print_tables([format_terminal_table(report)], report.caveats)
