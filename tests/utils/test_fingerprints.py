@@ -1,8 +1,9 @@
 import os
+import shutil
 
 import pytest
 
-from afrisenti_tasks.utils.identity import compute_files_fingerprint
+from afrisenti_tasks.utils.fingerprints import compute_files_fingerprint
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def checkpoint(tmp_path):
     [
         lambda directory: (directory / "model.safetensors").write_bytes(b"WEIGHTS"),
         lambda directory: (directory / "model.safetensors").unlink(),
-        lambda directory: (directory / "config").touch(),
+        lambda directory: (directory / "config.json").touch(),
     ],
     ids=["rewritten", "removed", "added"],
 )
@@ -29,15 +30,11 @@ def test_fingerprint_changes_with_files(checkpoint, modify_directory):
     assert compute_files_fingerprint([checkpoint]) != fingerprint
 
 
-def test_fingerprint_changes_with_settings(checkpoint):
-    fingerprints = {compute_files_fingerprint([checkpoint], dtype) for dtype in ("bf16", "fp32")}
-    assert len(fingerprints) == 2
-
-
-def test_fingerprint_ignores_reads_subdirectories_and_path_spelling(checkpoint, tmp_path):
+def test_fingerprint_ignores_outputs_and_location(checkpoint, tmp_path):
     fingerprint = compute_files_fingerprint([checkpoint])
-    (checkpoint / "model.safetensors").read_bytes()
+    shutil.copytree(checkpoint, tmp_path / "copy", copy_function=shutil.copy)
+    (checkpoint / "results_2027.json").touch()
     (checkpoint / "results").mkdir()
     (tmp_path / "link").symlink_to(checkpoint)
-    for path in (checkpoint, tmp_path / "link", checkpoint / "model.safetensors"):
+    for path in (checkpoint, tmp_path / "copy", tmp_path / "link", checkpoint / "model.safetensors"):
         assert compute_files_fingerprint([path]) == fingerprint
