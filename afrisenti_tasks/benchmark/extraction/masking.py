@@ -2,9 +2,9 @@
 
 import re
 
-from afrisenti_tasks.benchmark.extraction.normalization import LABEL_PATTERN as _LABEL
-from afrisenti_tasks.benchmark.extraction.normalization import TOPIC_PATTERN as _TOPIC
-from afrisenti_tasks.benchmark.extraction.normalization import TWEET_PATTERN as _TWEET
+from afrisenti_tasks.benchmark.extraction.normalization import LABEL, TOPIC, TWEET
+
+MENTION = re.compile(LABEL)
 
 # NFKC normalization replaces these characters, so a normalized response contains none of them.
 _MASK = "…"
@@ -12,10 +12,6 @@ TERM_MASK = "\N{TWO DOT LEADER}"  # replaces a quotation of at most _MAX_TERM_WO
 REFUSAL_MARKER = "\N{DOUBLE EXCLAMATION MARK}"  # precedes the word that makes a clause a refusal
 _MAX_TERM_WORD_COUNT = 3
 
-_MENTION = re.compile(_LABEL)
-_NEXT_EXAMPLE = re.compile(
-    r"(?:^|(?<=tive|tral))[. ]{0,2}(?:tweet|text) ?:(?:(?!(?:sentiment|label) ?:).)*", re.MULTILINE
-)
 # A quoted tweet can contain quotations, and quotation marks without a partner.
 _INNER_QUOTATION = r'(?<=[\s"(])"[\w@][^"\n]{0,300}+"'
 _UNMATCHED_CLOSING_MARK = r'[^"\n]{0,300}+(?<![\s(:,])"(?!\w)'
@@ -25,26 +21,27 @@ _QUOTATION = re.compile(
     r'|(?:(?<=statement )|(?<=tweet ))"[^"]{0,1000}+"(?!\w)'  # a tweet of several lines
     r"|(?<!\w)'[^\n]{1,400}?'(?!\w)"
 )
-_QUOTED_ANSWER = re.compile(rf"\W*(?:\w+ly |very )?{_LABEL}(?: sentiment)?\W*")
-_VERDICT_IN_UNCLOSED_QUOTATION = re.compile(rf" has an? {_LABEL} sentiment")
-_SENTENCE_START = re.compile(r" (?:it|the|this|that|i|so|based)\b")
+# The second alternative is a verdict that an unclosed quotation contains.
+_QUOTED_ANSWER = re.compile(
+    rf"^\W*(?:\w+ly |very )?{LABEL}(?: sentiment)?\W*$| has an? {LABEL} sentiment"
+)
+_SENTENCE_START = re.compile(r"(?<=[.!?].) (?:it|the|this|that|i|so|based)\b")
 
 _SEPARATOR = r" ?[,\n][-\s]{0,8}"
 _CONJUNCTION = r"(?: ?,? ?\b(?:or|nor|and|to|ou|nem|e)\b(?: an?\b| \w+ly\b)? ?| ?[/|] ?)"
-# In a list of three labels, any word can be the conjunction of the response's language.
+# In a list of three or more labels, any word can be the conjunction of the response's language.
 _LAST_SEPARATOR = rf"(?:{_CONJUNCTION}|{_SEPARATOR}|,? \w{{1,6}} )"
 _OPTIONS = re.compile(
-    rf"{_LABEL}(?:{_SEPARATOR}{_LABEL}{_LAST_SEPARATOR}"
-    rf"|{_CONJUNCTION}(?:{_LABEL}{_CONJUNCTION})?){_LABEL}"
+    rf"{LABEL}(?:(?:(?:{_SEPARATOR}|{_CONJUNCTION}){LABEL})+{_LAST_SEPARATOR}|{_CONJUNCTION})"
+    rf"{LABEL}"
 )
-_HEADING = re.compile(rf"(?<![a-z] )({_LABEL}) ?[:=] ?(\d+(?:\.\d+)?)?[^\n,]*")
+_HEADING = re.compile(rf"(?<![a-z] )({LABEL}) ?[:=] ?(\d+(?:\.\d+)?)?[^\n,]*")
 
-# A refusal is a negated first-person clause or an impersonal formula. "Mixed" rejects every label.
+# A refusal is a negated first-person clause.
 _REFUSAL = re.compile(
     r"(?:^|[.,;!?] |\b(?:but|so|\w+ly) )i(?:'\w+)? (?:\w+ ){0,4}?"
     r"(?=(?:not|\w+n't|cannot|unable|decline|refuse|apologi[sz]e|sorry)\b(?! (?:think|see|sure)\b))"
-    r"|^(?=(?:sorry|unable|cannot|as an ai|desculpe)\b)"
-    r"|\b(?=(?:impossible to|not (?:possible|appropriate)|não (?:posso|consigo)|mixed)\b)",
+    r"|\b(?=não (?:posso|consigo)\b)",
     re.MULTILINE,
 )
 
@@ -54,7 +51,7 @@ _NEGATOR = re.compile(
 )
 # The words between a subject and its verb, as in "the tweet [about not having water] is".
 _SUBJECT_MODIFIER = re.compile(
-    rf"\b(?:{_TOPIC}|{_TWEET}) "
+    rf"\b(?:{TOPIC}|{TWEET}) "
     r"(?!(?:\w+(?:s|ed|ly|n't)|did|can(?:not|'t)?|[cw]ould|should|may|might|will|never|itself)\b)"
     r"(?:(?!\b(?:is|has|does|doesn't)\b)[^.,;:!?\n]){1,200}+"
     r"(?<!\bit )(?<!\bthat )(?<!\bwhich )(?=is\b|has\b)"
@@ -66,50 +63,43 @@ _NEGATION_END = (
 )
 _NEGATION = re.compile(
     rf"(?:{_NEGATOR.pattern})(?! (?:doubt|only)\b)(?:(?!{_NEGATION_END}).)*"
-    rf"|\bnon[- ]{_LABEL}|{_LABEL} ?(?:\?|: none\b)"
+    rf"|\bnon[- ]{LABEL}|{LABEL}(?: ?\?|(?: \w+)? ?: no(?:ne)?\b(?! \w))"
 )
-_IDIOM = re.compile(rf"\b(?:test(?:ed|s|ing)|stay|important to be|keep(?: \w+){{1,3}}) {_LABEL}")
+_IDIOM = re.compile(rf"\b(?:test(?:ed|s|ing)|stay|important to be|keep(?: \w+){{1,3}}) {LABEL}")
 
 
-def mask_non_answers(text: str) -> str:
+def mask_non_answers(text: str, item_prefix: str) -> str:
     """Mask run-on examples, quotations, lists of options, negated labels and idioms in `text`.
 
     Negation masking removes the words of a refusal, so `REFUSAL_MARKER` records its position.
     """
-    text = _mask_options(_mask_quotations(_remove_run_on(text)))
+    text = _mask_options(_mask_quotations(_remove_run_on(text, item_prefix)))
     text = _REFUSAL.sub(rf"\g<0>{REFUSAL_MARKER}", text)
     text = _SUBJECT_MODIFIER.sub(lambda match: _NEGATOR.sub(_MASK, match[0]), text)
     return _IDIOM.sub(_MASK, _NEGATION.sub(_MASK, text))
 
 
-def _remove_run_on(text: str) -> str:
-    """Truncate at the first `Tweet:` line after an answer. An earlier one repeats the input."""
+def _remove_run_on(text: str, item_prefix: str) -> str:
+    """Truncate at the first item after an answer. An earlier item repeats the input."""
+    field = re.escape(item_prefix[:-1]) if item_prefix.endswith(":") else "tweet"
+    start = rf"(?:^(?:[a-z]+ )?|(?<=L\d{{3}}))[. ]{{0,2}}(?:{field}|tweet|text) ?:"
     segments = []
-    for segment in _NEXT_EXAMPLE.split(text):
+    for segment in re.split(rf"(?m){start}(?:(?!\b{TOPIC} ?:).)*", text):
         segments.append(segment)
-        if _MENTION.search(segment) or segment.strip().isalnum():  # one word is an answer too
+        if MENTION.search(segment) or segment.strip().isalnum():  # one word is an answer too
             break
     return "".join(segments).strip()
 
 
 def _mask_quotations(text: str) -> str:
-    """Mask each quotation, but unquote a label, a JSON key or the complete response."""
+    """Mask each quotation, but unquote a label or the complete response."""
 
     def replace_quotation(match: re.Match[str]) -> str:
         content = match[0][1:-1]
-        is_key = content.isalnum() and text.startswith(":", match.end())
-        if (
-            is_key
-            or len(match[0]) == len(text)
-            or _QUOTED_ANSWER.fullmatch(content)
-            or _VERDICT_IN_UNCLOSED_QUOTATION.search(content)
-        ):
+        if len(match[0]) == len(text) or _QUOTED_ANSWER.search(content):
             return content
-        ends_sentence = content.endswith((".", "!", "?")) and _SENTENCE_START.match(
-            text, match.end()
-        )
         mask = TERM_MASK if len(content.split()) <= _MAX_TERM_WORD_COUNT else _MASK
-        return f"{mask}." if ends_sentence else mask
+        return f"{mask}." if _SENTENCE_START.match(text, match.end()) else mask
 
     return _QUOTATION.sub(replace_quotation, text)
 
@@ -121,6 +111,6 @@ def _mask_options(text: str) -> str:
         scores = {label: float(score) for label, score in headings if score}
         best_labels = [label for label, score in scores.items() if score == max(scores.values())]
         text = _HEADING.sub(_MASK, text)
-        if len(best_labels) == 1 and not _MENTION.search(text):
+        if len(best_labels) == 1 and not MENTION.search(text):
             return best_labels[0]
     return _OPTIONS.sub(_MASK, text)

@@ -1,5 +1,6 @@
 """Label extraction. The responses in the JSON Lines files here are model-written."""
 
+import re
 import unicodedata
 from pathlib import Path
 
@@ -9,22 +10,89 @@ from hypothesis import strategies as st
 from stubs import read_json_lines
 
 from afrisenti_tasks import extract_label
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.benchmark.reasoning import REASONING_MARKERS
 
+DIRECTORY = Path(__file__).parent
 CASES = [
-    case for path in sorted(Path(__file__).parent.glob("*.jsonl")) for case in read_json_lines(path)
+    *read_json_lines(DIRECTORY / "responses.jsonl"),
+    *read_json_lines(DIRECTORY / "hard_responses.jsonl"),
 ]
+TOPICS = ["science/technology", "World News", "sports", "Sci/Tech (other)", "ስፖርት", "eré ìdárayá"]
 SWAHILI = {"negative": "si nzuri", "positive": "nzuri", "neutral": "wastani"}
 YORUBA = {"negative": "kò dára", "positive": "dára", "neutral": "àárín gbùngbùn"}
 AMHARIC = {"negative": "አሉታዊ", "positive": "አዎንታዊ", "neutral": "ገለልተኛ"}
 CHINESE = {"negative": "不好", "positive": "好", "neutral": "中性"}
+LETTERS = {"negative": "A", "positive": "B", "neutral": "C"}
 CODES = {"negative": "-1", "positive": "1", "neutral": "0"}
-FRAGMENTS = [*LABELS, "not", "\n\n", "Tweet:", '"', "'", "<think>", "is", ".", "Sentiment:"]
+FRAGMENTS = [
+    *AFRISENTI_LABELS,
+    "not",
+    "\n\n",
+    "Tweet:",
+    '"',
+    "'",
+    "<think>",
+    "is",
+    ".",
+    "Sentiment:",
+]
 
 
 def test_model_written_responses():
     assert [case for case in CASES if extract_label(case["response"]) != case["label"]] == []
+
+
+def test_model_written_responses_for_other_label_sets():
+    cases = read_json_lines(DIRECTORY / "label_set_responses.jsonl")
+    labels = [extract_label(case["response"], labels=case["labels"]) for case in cases]
+    assert labels == [case["label"] for case in cases]
+
+
+@pytest.mark.parametrize("case", read_json_lines(DIRECTORY / "label_word_cases.jsonl"))
+def test_label_word_cases(case):
+    # Only Swahili grammar distinguishes "si chanya, ni hasi" from "ni chanya, si hasi".
+    expected = None if "si chanya, ni hasi" in case["reply"] else case["answer"]
+    assert extract_label(case["reply"], label_words=case.get("label_words")) == expected
+
+
+@hypothesis.settings(max_examples=10)
+@hypothesis.given(st.permutations([*TOPICS, "not hate", "Abuse"]), st.booleans())
+def test_renaming_the_labels_keeps_the_verdict(labels, truncated):
+    names = dict(zip(AFRISENTI_LABELS, labels, strict=False))
+    label_pattern = re.compile(rf"(?i)\b(?:{'|'.join(names)})\b")
+    for response in (case["response"] for case in CASES):
+        if re.search(r"(?i)(?:tiv|neutr)[oa]\b|final(?:neg|pos)|neutralT", response):
+            continue  # `label_pattern` cannot rename an inflected or joined label
+        renamed = label_pattern.sub(lambda match: names[match[0].lower()], response)
+        expected = names.get(extract_label(response, truncated=truncated))
+        assert extract_label(renamed, labels=labels, truncated=truncated) == expected, renamed
+
+
+@hypothesis.given(st.lists(st.sampled_from(FRAGMENTS)).map(" ".join))
+def test_word_outside_the_label_set_is_never_returned(response):
+    labels = ["Negative", "Positive"]
+    assert extract_label(response, labels=labels) in (*labels, None)
+    assert extract_label("Sentiment: neutral", labels=labels) is None
+
+
+def test_one_hundred_labels():
+    for labels in ([str(index) for index in range(100)], [f"Area {index}" for index in range(100)]):
+        assert [extract_label(f"Category: {label}.", labels=labels) for label in labels] == labels
+        assert extract_label(", ".join(labels), labels=labels) is None
+
+
+@pytest.mark.parametrize(
+    ("response", "item_prefix", "expected"),
+    [
+        ("Mada: sports\n\nKichwa: Simu mpya\nMada: World News", "Kichwa:", "sports"),
+        ("Headline: World News in brief\nTopic: sports", "Headline:", "sports"),
+        (" weather\n\nHeadline: A late goal\nTopic: sports", "Headline:", None),
+        ('"sports"', '"', "sports"),
+    ],
+)
+def test_item_prefix_starts_an_ignored_item(response, item_prefix, expected):
+    assert extract_label(response, labels=TOPICS, item_prefix=item_prefix) == expected
 
 
 def test_all_real_responses(shared_directory):
@@ -36,7 +104,7 @@ def test_all_real_responses(shared_directory):
 @hypothesis.given(
     st.lists(st.sampled_from(FRAGMENTS)).map(" ".join),
     st.sampled_from([("<think>", "</think>"), ("[THINK]", "[/THINK]"), *REASONING_MARKERS.items()]),
-    st.sampled_from(LABELS),
+    st.sampled_from(AFRISENTI_LABELS),
     st.booleans(),
 )
 def test_delimited_reasoning_never_counts(reasoning, markers, label, truncated):
@@ -74,7 +142,7 @@ def test_delimited_reasoning_never_counts(reasoning, markers, label, truncated):
         ),
         max_size=4,
     ),
-    st.permutations(LABELS),
+    st.permutations(AFRISENTI_LABELS),
     st.booleans(),
 )
 def test_opening_verdict_outranks_later_caveats(template, tweet, caveats, labels, truncated):
@@ -87,6 +155,8 @@ def test_opening_verdict_outranks_later_caveats(template, tweet, caveats, labels
     ("response", "expected"),
     [
         ("Negative", "negative"),
+        ("O sentimento do tweet é positivo. A palavra", "positive"),
+        ("The sentiment of the tweet is:\n\nNegative\n\nThe writer", "negative"),
         ("Sentiment:\n**Negative**\n\nThe writer is angry, although the emoji is", "negative"),
         ("Sure! The tweet is neutral. It mentions a positive test and", "neutral"),
         ("<think>Positive?</think>The sentiment is negative because the", "negative"),
@@ -158,7 +228,18 @@ def test_label_words_in_any_script_and_normal_form(label_words, word_form, respo
         ("dára\u0323", YORUBA, None),
         ("ስሜቱ አሉታዊ ነው። ሰላምታው አዎንታዊ ነው።", AMHARIC, "negative"),
         ("这条推文的情感不好。", CHINESE, "negative"),
+        ("好的一面和不好的一面", CHINESE, None),
         ("10", CODES, None),
+        ("0.1", CODES, None),
+        ("b", LETTERS, "positive"),
+        ("A", LETTERS, "negative"),
+        ("A blessing for a friend.", LETTERS, None),
+        ("A because it is a curse.", LETTERS, "negative"),
+        ("B is correct.", LETTERS, "positive"),
+        ("Jibu ni C kwa sababu ni habari.", LETTERS, "neutral"),
+        ("It was sent at 9 a.m.", LETTERS, None),
+        ("hasi, kwa sababu si chanya", {"negative": "hasi", "positive": "chanya"}, "negative"),
+        ("positive", {"negative": "positive", "positive": "negative"}, "negative"),
     ],
 )
 def test_label_words_in_sentences(response, label_words, expected):
