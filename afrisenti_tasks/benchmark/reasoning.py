@@ -29,7 +29,7 @@ _MAX_MARKER_LENGTH = 64
 
 # Decoding without special tokens leaves only the channel names of gpt-oss and Gemma 4.
 _STRIPPED_ANALYSIS_CHANNEL = re.compile(r"\s*analysis(?=[\w\"“*])")
-_STRIPPED_FINAL_CHANNEL = re.compile(r"assistantfinal|\A\s*final(?!ly\b|mente\b|i[sz]|[\s:,.])")
+_STRIPPED_FINAL_CHANNEL = re.compile(r"assistantfinal|\A\s*final(?!ly\b|mente\b|i[sz]|[\s:,.]|$)")
 _STRIPPED_THOUGHT_CHANNEL = re.compile(r"\s*thought\n")
 
 

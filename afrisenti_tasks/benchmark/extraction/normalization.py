@@ -97,8 +97,7 @@ def _compile_word_pattern(words: LabelWords) -> regex.Pattern[str]:
 def _build_word_pattern(word: str) -> str:
     """Match `word` in any case, with any separator between its parts, and in Portuguese."""
     word = _normalize_characters(word).strip()
-    pattern = (
-        "(?:[-_/& ]{1,3}| and )".join(map(regex.escape, _WORD_SEPARATOR.split(word))) or "(?!)"
-    )
+    parts = map(regex.escape, _WORD_SEPARATOR.split(word))
+    pattern = "(?:[-_/& ]{1,3}| and )".join(parts) or "(?!)"  # an empty word never matches
     pattern = re.sub(r"(?i)((?<=iv)e|(?<=tr)al)$", r"(?:\1|[oa])", pattern)
     return f"(?i:{pattern}){_AFTER_SHORT_WORD if _SHORT_WORD.fullmatch(word) else ''}"

@@ -229,6 +229,7 @@ def test_label_words_in_any_script_and_normal_form(label_words, word_form, respo
         ("ስሜቱ አሉታዊ ነው። ሰላምታው አዎንታዊ ነው።", AMHARIC, "negative"),
         ("这条推文的情感不好。", CHINESE, "negative"),
         ("好的一面和不好的一面", CHINESE, None),
+        ("final", {"negative": "draft", "positive": "final"}, "positive"),
         ("10", CODES, None),
         ("0.1", CODES, None),
         ("b", LETTERS, "positive"),
