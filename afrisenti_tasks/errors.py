@@ -1,5 +1,6 @@
 """The package's exception class and the formatting of its messages."""
 
+import re
 import sys
 from collections.abc import Iterable
 from functools import cache
@@ -7,6 +8,10 @@ from types import TracebackType
 
 _PREVIEW_VALUE_COUNT = 3
 _PREVIEW_VALUE_LENGTH = 40
+# Control characters, bidirectional overrides, and the code points that XML or UTF-8 cannot hold.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 class AfriSentiError(Exception):
@@ -17,12 +22,19 @@ class GenerationRequiredError(AfriSentiError):
     """The backend, template or prompt cannot be scored by likelihood, but a `gen` task can run."""
 
 
+def escape_control_characters(text: str) -> str:
+    r"""Return `text` with a space for a line break or tab, and escapes such as \x1b for ESC."""
+    return _UNPRINTABLE.sub(
+        lambda match: " " if match[0].isspace() else ascii(match[0])[1:-1], text
+    )
+
+
 def print_error(error: BaseException) -> None:
     """Print `error` to standard error as one line, without a traceback."""
     message = str(error)
     if isinstance(error, OSError) and error.filename:
         message = f"{error.filename}: {error.strerror}."
-    print("afrisenti:", *message.splitlines(), file=sys.stderr)
+    print("afrisenti:", *map(escape_control_characters, message.splitlines()), file=sys.stderr)
 
 
 @cache

@@ -84,7 +84,7 @@ class RunIdentity:
     @property
     def shots(self) -> ShotSetting:
         """The number, source and seed of the shots."""
-        return ShotSetting.parse(self.protocol["shots"])
+        return ShotSetting.parse(self.protocol.get("shots", ""))
 
     @property
     def column_key(self) -> Hashable:
@@ -94,26 +94,34 @@ class RunIdentity:
 
     @property
     def setting_key(self) -> Hashable:
-        """The model and the settings of a row: all but the data, the prompt and the seed."""
+        """The model and the settings that all tasks of one command share, except for the seed."""
         fields = sorted(item for item in self.protocol.items() if item[0] not in _TRACK_FIELDS)
-        shots = self.shots.shot_count, self.shots_from
-        return self.model.key, tuple(fields), shots, self.generation_hash
+        return self.model.key, tuple(fields), self.shots.shot_count, self.generation_hash
 
-    def can_merge(self, other: Self) -> bool:
-        """Return whether one command could have scored both tasks, so that they are one run."""
-        # Each dataset has its own default prompt.
-        are_defaults = self.prompt_name == other.prompt_name == "default"
-        splits = {self.protocol["split"], other.protocol["split"]} - {"custom"}
-        are_complete = self.protocol["limit"] == other.protocol["limit"] == "none"
+    @property
+    def row_key(self) -> Hashable:
+        """All but the prompt and the seed. Only scores with equal keys can be averaged."""
+        shots = self.shots.source, self.shots.split
+        return self.setting_key, self.column_key, self.protocol.get("limit"), shots
+
+    def can_merge(self, other: Self, is_one_command: bool = False) -> bool:
+        """Return whether one command could have scored both tasks, so that they are one run.
+
+        A default prompt differs between datasets and label sets. It can also differ between the
+        YAML files of one dataset, which is distinguishable from an edit only if `is_one_command`.
+        """
+        pair = self, other
+        are_defaults = self.prompt_name == other.prompt_name == "default" and (
+            is_one_command or (self.dataset, self.labels) != (other.dataset, other.labels)
+        )
+        are_complete = all(identity.protocol.get("limit") == "none" for identity in pair)
         return (
             self.setting_key == other.setting_key
-            and self.shots.seed == other.shots.seed
             and (self.dataset, self.language) != (other.dataset, other.language)
-            and (
-                self.prompt_hash == other.prompt_hash
-                or (are_defaults and self.dataset != other.dataset)
-            )
-            and len(splits) <= 1
+            and (self.prompt_hash == other.prompt_hash or are_defaults)
+            and (self.shots_from == other.shots_from or self.shots.source == other.shots.source)
+            and self.shots.seed == other.shots.seed
+            and len({identity.protocol["split"] for identity in pair} - {"custom"}) <= 1
             and (self.limit == other.limit or are_complete)
         )
 

@@ -7,19 +7,13 @@ directory therefore exists only for a finished run, and its name identifies the 
 import json
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import product, starmap
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from afrisenti_tasks.benchmark.prompts import PROMPTS
-from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.experiments.grid import SweepRun
 from afrisenti_tasks.experiments.identity import format_directory_name
-from afrisenti_tasks.results.grouping import has_edited_prompt
-from afrisenti_tasks.results.readers.harness_output import find_harness_files, read_harness_runs
-from afrisenti_tasks.results.run import Run
 from afrisenti_tasks.utils.files import read_text
 from afrisenti_tasks.utils.identity import compute_files_fingerprint
 from afrisenti_tasks.utils.output import write_files
@@ -89,37 +83,6 @@ class RunStore:
         if not listed_prompts.issuperset(self._prompts):
             self._write_prompts(run_directory, self._prompts)
 
-    def mark_superseded_runs(
-        self, runs: Sequence[SweepRun], directories: Sequence[Path]
-    ) -> list[Path]:
-        """Empty the prompt list of each run that used another version of a prompt file of `runs`.
-
-        A report then excludes that run from the average over prompts. If the edit is reverted,
-        `record_prompts` restores the list.
-
-        Args:
-            runs: The finished runs of the sweep.
-            directories: The directory of each of `runs`.
-
-        Returns:
-            The directories of the superseded runs.
-        """
-        directories_by_setting = {
-            (run.prompt, run.shot_count): directory
-            for run, directory in zip(runs, directories, strict=True)
-            if run.prompt not in PROMPTS
-        }
-        superseded_directories = []
-        for (prompt, _), directory in directories_by_setting.items():
-            pattern = f"{format_directory_name(Path(prompt).stem)}-*"
-            candidates = sorted(set(directory.parent.glob(pattern)).difference(directories))
-            current_runs = _read_runs(directory) if candidates else []
-            for candidate in candidates:
-                if any(starmap(has_edited_prompt, product(current_runs, _read_runs(candidate)))):
-                    self._write_prompts(candidate, [])
-                    superseded_directories.append(candidate)
-        return superseded_directories
-
     def _write_prompts(self, run_directory: Path, prompts: list[str]) -> None:
         content = json.dumps({"format": 1, "prompts": prompts, "model": self._identity}) + "\n"
         write_files({run_directory / _SWEEP_FILE: content}, force=True)
@@ -141,9 +104,3 @@ class RunStore:
         prompt_name = format_directory_name(Path(run.prompt).stem)
         seed = "" if run.seed is None else f"-seed{run.seed}"
         return Path(f"{run.shot_count}-shot", f"{prompt_name}{seed}-{self._compute_digest(run)}")
-
-
-def _read_runs(directory: Path) -> list[Run]:
-    with suppress(AfriSentiError, OSError):  # another sweep's corrupt run must not fail this one
-        return [run for path in find_harness_files(directory) for run in read_harness_runs(path)]
-    return []

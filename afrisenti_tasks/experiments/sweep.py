@@ -56,8 +56,6 @@ def run_sweep(
     store = RunStore(output_directory, get_model_name(command), identify_model(command), prompts)
     directories = _finish_runs(command, runs, store, report_progress)
     _broadcast_run(None)
-    for directory in store.mark_superseded_runs(runs, directories):
-        report_progress(f"Kept a superseded run, whose prompt file has since changed: {directory}")
     return directories
 
 

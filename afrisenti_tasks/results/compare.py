@@ -12,8 +12,14 @@ from afrisenti_tasks.results.grouping import FACTORS, RunGroup, group_runs
 from afrisenti_tasks.results.loading import RunPaths, load_runs, validate_single_task_kind
 from afrisenti_tasks.results.names import format_group_names
 from afrisenti_tasks.results.pairing import align_runs
-from afrisenti_tasks.results.records import Comparison, Difference, MeanDifference, TrackDifference
-from afrisenti_tasks.results.run import MEAN, Run, list_mean_members
+from afrisenti_tasks.results.records import (
+    Comparison,
+    Difference,
+    MeanDifference,
+    TrackDifference,
+    arrange_means,
+)
+from afrisenti_tasks.results.run import Run, list_mean_members
 from afrisenti_tasks.results.significance import (
     SIGNIFICANCE_LEVEL,
     apply_holm_correction,
@@ -66,19 +72,8 @@ def compare_sweeps(
 ) -> list[Comparison]:
     """Compare two models in each setting that both have, such as 0 shots and 6 shots.
 
-    Args:
-        a: The runs of model A, or a path to load them from. If A has only one setting, it is
-            compared with every setting of B.
-        b: The same for model B.
-        shared: As for `compare_runs`.
-        calibrate: As for `compare_runs`.
-        by_id: As for `compare_runs`.
-
-    Returns:
-        One comparison for each pair of settings.
-
-    Raises:
-        AfriSentiError: The tweets differ, or the settings cannot be paired.
+    A side with only one setting is compared with every setting of the other. The arguments are
+    those of `compare_runs`.
     """
     groups_a, groups_b = _load_groups(a), _load_groups(b)
     pairs = _pair_groups(groups_a, groups_b)
@@ -99,7 +94,7 @@ def _load_groups(system: RunsOrPaths) -> list[RunGroup]:
         runs = load_runs(cast(RunPaths, system))
     validate_single_task_kind(runs)
     groups = group_runs(runs)
-    if len({run.model_hash for run in runs}) > 1:
+    if len({run.first_track.identity.model.key for run in runs}) > 1:
         raise AfriSentiError(
             f"Expected one model on each side, got {_describe_groups(groups)}. Select one, such "
             f"as {runs[-1].source}, or list them all with `afrisenti report`."
@@ -132,7 +127,7 @@ def _pair_groups(
 def _get_pairing_key(group: RunGroup, with_prompts: bool) -> Hashable:
     run = group.runs[0]
     prompts = frozenset(group.levels["prompt"] if with_prompts else ())
-    return run.is_generation, run.first_track.shots.shot_count, prompts
+    return run.is_generation, run.first_track.identity.shots.shot_count, prompts
 
 
 def _compare_groups(
@@ -190,9 +185,7 @@ def _compare_groups(
             name: TrackDifference(**asdict(differences[name]), p_value_corrected=p_value)
             for name, p_value in zip(track_names, corrected_p_values, strict=True)
         },
-        subtask_a=means.get("subtask_a"),
-        subtask_c=means.get("subtask_c"),
-        mean=means[MEAN],
+        **arrange_means(means, runs[0].tracks),
         notes=[*notes, *_find_comparison_notes(group_a, group_b)],
     )
 
@@ -234,7 +227,8 @@ def _find_comparison_notes(group_a: RunGroup, group_b: RunGroup) -> Iterator[str
 
 def _get_raw_outputs(run: Run, name: str) -> object:
     track = run.tracks[name]
-    return track.log_likelihoods, track.responses, track.predictions
+    values = track.log_likelihoods
+    return None if values is None else values.tolist(), track.responses, track.predictions
 
 
 def _list_signature_differences(group_a: RunGroup, group_b: RunGroup) -> list[str]:

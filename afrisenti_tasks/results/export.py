@@ -1,7 +1,7 @@
 """Conversion of a run to the shared task's submission files."""
 
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.benchmark.languages import LANGUAGES
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.results.run import Run, Track
@@ -10,31 +10,26 @@ from afrisenti_tasks.results.run import Run, Track
 def render_submission_files(run: Run, unparsed_label: str | None = None) -> dict[str, str]:
     """Return the content of each submission file, by file name.
 
-    Args:
-        run: A run on complete official test sets.
-        unparsed_label: The label to submit for a tweet that has no prediction.
-
-    Raises:
-        AfriSentiError: A track is not a complete test set, or has an unparsed tweet while
-            `unparsed_label` is `None`.
+    `unparsed_label` is submitted for a tweet that has no prediction. The tracks of other datasets
+    are omitted from a run that has official ones.
     """
+    tracks = {name: track for name, track in run.tracks.items() if not track.is_custom}
     unparsed_label = unparsed_label and unparsed_label.lower()
-    if unparsed_label not in (None, *LABELS):
+    if unparsed_label not in (None, *AFRISENTI_LABELS):
         raise AfriSentiError(
-            f"--unparsed must be one of {', '.join(LABELS)}, got {unparsed_label!r}."
+            f"--unparsed must be one of {', '.join(AFRISENTI_LABELS)}, got {unparsed_label!r}."
         )
     files = {}
-    for name, track in run.tracks.items():
+    for name, track in (tracks or run.tracks).items():
         code = LANGUAGES[name].old_code if name in LANGUAGES else name
         files[f"pred_{code}.tsv"] = _render_track(name, track, unparsed_label)
     return files
 
 
 def _render_track(name: str, track: Track, unparsed_label: str | None) -> str:
-    if track.split != "test":
-        raise AfriSentiError(
-            f"A submission needs official test sets, got {track.split} data for {name}."
-        )
+    if track.is_custom or track.split != "test":
+        kind = "custom" if track.is_custom else track.split
+        raise AfriSentiError(f"A submission needs official test sets, got {kind} data for {name}.")
     expected_ids = [document["id"] for document in load_split(name, "test")]
     ids = (document["id"] for document in track.documents)
     predictions = dict(zip(ids, track.predictions, strict=True))

@@ -7,10 +7,9 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from more_itertools import map_reduce, unique_everseen
 from numpy.typing import NDArray
 
-from afrisenti_tasks.results.run import Run
+from afrisenti_tasks.results.run import Run, Track
 
 Factor = Literal["prompt", "seed"]
 FACTORS: tuple[Factor, ...] = ("prompt", "seed")
@@ -33,13 +32,17 @@ class RunGroup:
 
         A signature omits the seed of sampling, so repeated generation runs are numbered.
         """
+        prompts: list[Hashable] = [
+            frozenset(track.identity.prompt_hash for track in run.tracks.values())
+            for run in self.runs
+        ]
         repeat_counts = Counter[Hashable]()
         seeds: list[Hashable] = []
-        for run in self.runs:
-            seed = run.first_track.shots.seed
-            repeat_counts[run.prompt, seed] += 1
-            seeds.append((seed, repeat_counts[run.prompt, seed]))
-        return {"prompt": [run.prompt for run in self.runs], "seed": seeds}
+        for prompt, run in zip(prompts, self.runs, strict=True):
+            seed = run.first_track.identity.shots.seed
+            repeat_counts[prompt, seed] += 1
+            seeds.append((seed, repeat_counts[prompt, seed]))
+        return {"prompt": prompts, "seed": seeds}
 
     @property
     def weights(self) -> Weights:
@@ -64,67 +67,35 @@ class RunGroup:
             return level_weights
         # In an incomplete grid, a seed's mean must not depend on which prompts it was run with.
         prompt_weights = self.get_level_weights("prompt")
-        prompt_effects = np.array([prompt_weights[run.prompt] for run in self.runs]) - self.weights
+        prompt_effects = np.array([prompt_weights[p] for p in self.levels["prompt"]]) - self.weights
         return {seed: weights - weights @ prompt_effects for seed, weights in level_weights.items()}
 
 
 def group_runs(runs: Iterable[Run]) -> list[RunGroup]:
-    """Group `runs` by model and setting.
+    """Group `runs` into the rows of a table.
 
-    A run with the protocol and the outputs of an earlier one is dropped. A likelihood task is
-    deterministic, so a repetition with other predictions, as from a retrained checkpoint, starts
-    another group.
+    A run with the identity and the outputs of an earlier one is dropped. A likelihood task has no
+    sampling to average over, so a repetition with other predictions starts another group.
     """
-    repeat_counts = Counter[Hashable]()
-
-    def get_group_key(run: Run) -> Hashable:
-        setting = _get_setting_key(run)
-        protocol = setting, *(track.signature for track in run.tracks.values())
-        repeat_counts[protocol] += not run.is_generation
-        return setting, repeat_counts[protocol]
-
-    groups = []
-    for distinct_runs in map_reduce(unique_everseen(runs, _get_repeat_key), get_group_key).values():
-        # A prompt file that was edited between two runs is two prompts, which no sweep listed.
-        hashes = map_reduce(distinct_runs, lambda run: run.prompt, _get_prompt_hashes, set)
-        if all(len(prompt_hashes) == 1 for prompt_hashes in hashes.values()):
-            groups.append(RunGroup(distinct_runs))
-        else:
-            groups += map(RunGroup, map_reduce(distinct_runs, _get_prompt_hashes).values())
-    return groups
+    groups: dict[Hashable, list[Run]] = {}
+    repetitions: dict[Hashable, list[Run]] = {}
+    for run in runs:
+        tracks = run.tracks.values()
+        row_key = run.is_generation, *map(_get_row_key, tracks)
+        levels = ((track.identity.prompt_hash, track.identity.shots.seed) for track in tracks)
+        earlier_runs = repetitions.setdefault((row_key, *levels), [])
+        if not any(_list_outputs(run) == _list_outputs(other) for other in earlier_runs):
+            repetition = 0 if run.is_generation else len(earlier_runs)
+            groups.setdefault((row_key, repetition), []).append(run)
+            earlier_runs.append(run)
+    return list(map(RunGroup, groups.values()))
 
 
-def has_edited_prompt(first: Run, second: Run) -> bool:
-    """Return whether two runs of one model and setting read different texts from one path."""
-    return (
-        first.prompt == second.prompt
-        and _get_prompt_hashes(first) != _get_prompt_hashes(second)
-        and _get_protocol_key(first) == _get_protocol_key(second)
-    )
+def _get_row_key(track: Track) -> Hashable:
+    prompt = track.identity.prompt_hash
+    prompts = track.sweep_prompts if prompt in track.sweep_prompts else frozenset([prompt])
+    return track.identity.row_key, prompts
 
 
-def _get_setting_key(run: Run) -> str:
-    if not all(track.signature for track in run.tracks.values()):
-        return repr([run.source, run.is_generation])
-    is_listed = run.prompt in run.sweep_prompts and len(run.sweep_prompts) > 1
-    prompts = sorted(run.sweep_prompts) if is_listed else _get_prompt_hashes(run)
-    return repr([_get_protocol_key(run), prompts, run.is_superseded])
-
-
-def _get_protocol_key(run: Run) -> str:
-    """Describe the model and the protocol of `run`, except for its prompt and seed."""
-    protocols = {
-        name: track.settings | {"prompt": "", "gen": "", "shots": track.shots._replace(seed=None)}
-        for name, track in run.tracks.items()
-    }
-    model = run.model_hash, run.weights_hash
-    return repr([model, run.is_generation, run.generation_hash, protocols])
-
-
-def _get_prompt_hashes(run: Run) -> tuple[str | None, ...]:
-    return tuple(track.settings.get("prompt") for track in run.tracks.values())
-
-
-def _get_repeat_key(run: Run) -> Hashable:
-    outputs = ((t.signature, *(t.responses or t.predictions)) for t in run.tracks.values())
-    return _get_setting_key(run), *outputs
+def _list_outputs(run: Run) -> list[object]:
+    return [track.responses or track.predictions for track in run.tracks.values()]

@@ -1,30 +1,36 @@
 """Loading of runs from the paths that a user passes."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from more_itertools import unique_everseen
 
 from afrisenti_tasks.benchmark.columns import DEFAULT_COLUMNS, ColumnOptions
 from afrisenti_tasks.benchmark.data import load_split
+from afrisenti_tasks.benchmark.documents import Document
+from afrisenti_tasks.benchmark.identity import ModelIdentity
 from afrisenti_tasks.benchmark.languages import CUSTOM, TRACK_BY_CODE, resolve_track
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.results.merging import merge_runs
-from afrisenti_tasks.results.names import assign_prompt_names
+from afrisenti_tasks.results.names import assign_prompt_names, sort_checkpoints
 from afrisenti_tasks.results.readers.harness_output import (
+    convert_harness_results,
     find_harness_files,
+    get_timestamp,
     is_harness_file,
     read_harness_runs,
 )
+from afrisenti_tasks.results.readers.legacy import separate_versions
 from afrisenti_tasks.results.readers.predictions import read_predictions, read_submission_archive
-from afrisenti_tasks.results.run import Run, Track, sort_track_names
+from afrisenti_tasks.results.run import Run, Track, sort_tracks
 from afrisenti_tasks.utils.paths import expand_user_path
 
-RunPaths = str | Path | Iterable[str | Path]
+_Source = Path | Mapping[str, Any]
+RunPaths = str | _Source | Iterable[str | _Source]
 TaskKind = Literal["likelihood", "gen"]
 
 
@@ -36,18 +42,16 @@ def load_run(
 ) -> Run:
     """Load one saved run.
 
-    Runs of one model and protocol on different languages are merged into one.
+    Runs of one model and protocol on different languages or datasets are merged into one.
 
     Args:
         path: An lm-eval output directory, results file or samples file; a predictions file, a
-            directory of `pred_<code>` files or a submission zip; or several of these.
+            directory of `pred_<code>` files or a submission zip; the result of `simple_evaluate`;
+            or several of these.
         language: The track to select, or the track of a predictions file: an ISO code, a code of
-            the shared task, `multilingual`, `custom` or the name of a custom language.
+            the shared task, `multilingual`, `custom`, or the name of a language or a dataset.
         only: The kind of task to select if one command ran both `likelihood` and `gen` tasks.
         columns: The column names and label values of a predictions file.
-
-    Returns:
-        The run's documents and predictions, by track.
 
     Raises:
         AfriSentiError: `path` contains no matching run, several runs or an invalid file.
@@ -69,31 +73,25 @@ def load_runs(
     only: TaskKind | None = None,
     columns: ColumnOptions = DEFAULT_COLUMNS,
 ) -> list[Run]:
-    """Load every run in `path`, such as all runs of a sweep.
-
-    Args:
-        path: As for `load_run`. A directory is searched recursively.
-        language: As for `load_run`.
-        only: As for `load_run`.
-        columns: As for `load_run`.
-
-    Raises:
-        AfriSentiError: A path contains no matching run, or an invalid file.
-    """
+    """Load every run in `path`, such as all runs of a sweep. The arguments are `load_run`'s."""
     if only not in (None, "likelihood", "gen"):
         raise AfriSentiError(f"only must be 'likelihood' or 'gen', got {only!r}.")
     runs: list[Run] = []
-    for run_path in _parse_paths(path):
+    documents: dict[Hashable, list[Document]] = {}
+    for source in _parse_sources(path):
+        name = str(source) if isinstance(source, Path) else "The result of simple_evaluate"
         try:
-            runs += _select_runs(run_path, _read_runs(run_path, language, columns), language, only)
+            found = [_share_documents(r, documents) for r in _read_runs(source, language, columns)]
         except OSError as error:
             cause = error.strerror or error
-            raise AfriSentiError(f"Cannot read {error.filename or run_path}: {cause}.") from None
-    runs = list(unique_everseen(runs, lambda run: (Path(run.source).resolve(), run.is_generation)))
+            raise AfriSentiError(f"Cannot read {error.filename or name}: {cause}.") from None
+        runs += _select_runs(name, found, language, only)
+    runs = list(unique_everseen(runs, _get_run_key))
     for run in runs:
         _fill_full_sizes(run)
+    separate_versions(sorted(runs, key=lambda run: get_timestamp(run.source)))
     assign_prompt_names(runs)
-    return merge_runs(runs)
+    return sort_checkpoints(merge_runs(runs))
 
 
 def validate_single_task_kind(runs: list[Run]) -> None:
@@ -106,59 +104,84 @@ def validate_single_task_kind(runs: list[Run]) -> None:
             )
 
 
-def _parse_paths(path: RunPaths) -> list[Path]:
-    paths = list(path) if isinstance(path, Iterable) and not isinstance(path, str) else [path]
-    if not paths:
+def _parse_sources(path: RunPaths) -> list[_Source]:
+    is_list = isinstance(path, Iterable) and not isinstance(path, str | Mapping)
+    values: list[Any] = list(path) if is_list else [path]  # type: ignore[arg-type]
+    if not values:
         raise AfriSentiError("path must name at least one run, got an empty list.")
-    for value in paths:
-        if not isinstance(value, str | os.PathLike):
+    for value in values:
+        if not isinstance(value, str | os.PathLike | Mapping):
             raise AfriSentiError(f"path must be a str or a Path, got {type(value).__name__}.")
-    return list(map(expand_user_path, paths))
+    return [value if isinstance(value, Mapping) else expand_user_path(value) for value in values]
 
 
-def _read_runs(path: Path, language: str | None, columns: ColumnOptions) -> list[Run]:
-    if not path.is_dir():
-        if path.suffix.lower() == ".zip":
-            return [Run(str(path), str(path), read_submission_archive(path, columns))]
-        if is_harness_file(path):
-            return read_harness_runs(path)
-        track_name = resolve_track(language) if language else None
-        return [_read_predictions_run(path, [path], track_name, columns)]
-    if harness_files := find_harness_files(path):
-        return [run for file in harness_files for run in read_harness_runs(file)]
-    if predictions_files := sorted(path.glob("pred_*")):
-        return [_read_predictions_run(path, predictions_files, None, columns)]
-    raise AfriSentiError(
-        f"{path} contains no samples of afrisenti tasks and no pred_<code> files. "
-        "Run lm_eval with --log_samples and --output_path."
-    )
+def _read_runs(source: _Source, language: str | None, columns: ColumnOptions) -> Iterator[Run]:
+    if not isinstance(source, Path):
+        yield from convert_harness_results(source)
+    elif source.is_dir():
+        if harness_files := find_harness_files(source):
+            yield from (run for file in harness_files for run in read_harness_runs(file))
+        elif files := sorted(source.glob("pred_*")):
+            tracks = dict(read_predictions(file, None, columns) for file in files)
+            if len(tracks) < len(files):
+                raise AfriSentiError(
+                    f"{source}: expected one predictions file per language, got duplicates."
+                )
+            yield _build_predictions_run(source, tracks)
+    elif source.suffix.lower() == ".zip":
+        yield _build_predictions_run(source, read_submission_archive(source, columns))
+    elif is_harness_file(source):
+        yield from read_harness_runs(source)
+    else:
+        name, track = read_predictions(source, language and resolve_track(language), columns)
+        yield _build_predictions_run(source, {name: track})
 
 
-def _read_predictions_run(
-    path: Path, files: list[Path], track_name: str | None, columns: ColumnOptions
-) -> Run:
-    tracks = dict(read_predictions(file, track_name, columns) for file in files)
-    if len(tracks) < len(files):
-        raise AfriSentiError(f"{path}: expected one predictions file per language, got duplicates.")
+def _build_predictions_run(path: Path, tracks: dict[str, Track]) -> Run:
+    model = ModelIdentity("file", {"path": str(path.resolve())})
+    for name, track in tracks.items():
+        protocol = track.identity.protocol | {"split": track.split}
+        track.identity = replace(track.identity, model=model, language=name, protocol=protocol)
     return Run(str(path), str(path), tracks)
 
 
+def _share_documents(run: Run, documents: dict[Hashable, list[Document]]) -> Run:
+    """Keep one copy of the documents that several runs scored, which take most of the memory."""
+    for track in run.tracks.values():
+        shared = documents.setdefault((track.column_key, len(track.documents)), track.documents)
+        if shared == track.documents:
+            track.documents = shared
+    return run
+
+
+def _get_run_key(run: Run) -> Hashable:
+    """Identify a run that two of the paths contain. One from `simple_evaluate` has no path."""
+    identity = run.first_track.identity
+    source = Path(run.source).resolve() if Path(run.source).exists() else id(run)
+    return source, identity.row_key, identity.prompt_name, run.is_generation
+
+
 def _select_runs(
-    path: Path, runs: list[Run], language: str | None, only: TaskKind | None
+    name: str, runs: list[Run], language: str | None, only: TaskKind | None
 ) -> list[Run]:
+    if not runs:
+        raise AfriSentiError(
+            f"{name} contains no samples of afrisenti tasks and no pred_<code> files. "
+            "Run lm_eval with --log_samples and --output_path."
+        )
     if only:
         runs = [run for run in runs if run.is_generation == (only == "gen")]
         if not runs:
-            raise AfriSentiError(f"{path} contains no {only} task, but --only is {only!r}.")
+            raise AfriSentiError(f"{name} contains no {only} task, but --only is {only!r}.")
     if not language:
         return runs
     selected_runs = [
         replace(run, tracks=tracks) for run in runs if (tracks := _select_tracks(run, language))
     ]
     if not selected_runs:
-        names = sort_track_names(name for run in runs for name in run.tracks)
+        tracks = sort_tracks({key: track for run in runs for key, track in run.tracks.items()})
         raise AfriSentiError(
-            f"--language must be a track of {path} ({', '.join(names)}), got {language!r}."
+            f"--language must be a track of {name} ({', '.join(tracks)}), got {language!r}."
         )
     return selected_runs
 
@@ -170,8 +193,8 @@ def _select_tracks(run: Run, language: str) -> dict[str, Track]:
     return {
         name: track
         for name, track in run.tracks.items()
-        if track.is_custom
-        and key in (CUSTOM, name.casefold(), track.documents[0]["language"].casefold())
+        if key in map(str.casefold, (name, track.dataset, track.identity.language))
+        or (key == CUSTOM and track.is_custom)
     }
 
 

@@ -1,61 +1,58 @@
 """Display names of runs: the model, and the settings that a reader must know."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from more_itertools import map_reduce
 
 from afrisenti_tasks.results.grouping import FACTORS, RunGroup
 from afrisenti_tasks.results.run import Run
 
-# The signature fields that a name shows only if two groups would otherwise have the same name.
-_DISTINGUISHING_FIELDS = {
-    "v": "task version",
-    "system": "system instruction",
-    "template": "template",
-    "logprobs": "logprobs",
-    "limit": "limit",
-    "prompt": "prompt",
-}
+# Any other model argument may contain a credential, so it is never displayed.
+_DISPLAYED_ARGUMENTS = (
+    "dtype", "enable_thinking", "gguf_file", "load_in_4bit", "load_in_8bit", "quantization",
+    "revision", "subfolder",
+)  # fmt: skip
+_FIELD_TITLES = {"v": "task version", "system": "system instruction"}
+# The signature fields that a name shows in another form.
+_NAMED_FIELDS = ("split", "prompt", "shots", "chat", "gen")
+
+
+class GroupName(NamedTuple):
+    """The `model` of a row, and the `parts` that name its settings, such as `6-shot` and `chat`."""
+
+    model: str
+    parts: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return " ".join(", ".join([self.model, *self.parts]).split())
 
 
 def format_run_name(*runs: Run) -> str:
     """Return the model and the settings that all `runs` share."""
-    first_parts, *other_parts = map(_list_name_parts, runs)
-    settings = [part for part in first_parts if all(part in parts for parts in other_parts)]
-    return " ".join(", ".join([runs[0].model, *settings]).split())
+    return str(GroupName(runs[0].model, _list_shared_parts(runs)))
+
+
+def build_group_names(groups: Sequence[RunGroup]) -> list[GroupName]:
+    """Name `groups`. Equal names are extended by the settings in which their groups differ."""
+    names = []
+    for group in groups:
+        counts = {factor: group.count_levels(factor) for factor in FACTORS}
+        parts = (f"{count} {factor}s" for factor, count in counts.items() if count > 1)
+        names.append(GroupName(group.runs[0].model, (*_list_shared_parts(group.runs), *parts)))
+    for name, indices in map_reduce(range(len(groups)), names.__getitem__).items():
+        runs = [groups[index].runs[0] for index in indices]
+        for index, run in zip(indices, runs, strict=True):
+            names[index] = name._replace(parts=(*name.parts, *_list_differences(run, runs)))
+    return names
 
 
 def format_group_names(groups: Sequence[RunGroup]) -> list[str]:
-    """Return a distinct name for each of `groups`, with its number of prompts and seeds."""
-    names = list(map(_format_group_name, groups))
-    for indices in map_reduce(range(len(groups)), names.__getitem__).values():
-        runs = [groups[index].runs[0] for index in indices]
-        settings = [_list_distinguishing_settings(run, runs) for run in runs]
-        shared_settings = set.intersection(*map(set, settings))
-        for index, parts in zip(indices, settings, strict=True):
-            names[index] += "".join(f", {part}" for part in parts if part not in shared_settings)
-    return list(number_duplicates(names))
-
-
-def format_prompt_name(run: Run) -> str:
-    """Return the name of the built-in prompt of `run`, or the name of its prompt file."""
-    signed_prompt = run.first_track.settings.get("prompt", "default")
-    name = signed_prompt.partition("#")[0]
-    if name != "file":
-        return name
-    return signed_prompt if run.prompt == "default" else run.prompt_name or Path(run.prompt).name
-
-
-def assign_prompt_names(runs: Sequence[Run]) -> None:
-    """Set each run's `prompt_name` to the shortest suffix of its path that is unique in `runs`."""
-    paths = {Path(prompt).parts for run in runs for prompt in (run.prompt, *run.sweep_prompts)}
-    for run in runs:
-        parts, length = Path(run.prompt).parts, 1
-        while any(other[-length:] == parts[-length:] for other in paths - {parts}):
-            length += 1
-        run.prompt_name = Path(*parts[-length:]).as_posix()
+    """Return a distinct text for each of `groups`."""
+    return list(number_duplicates(map(str, build_group_names(groups))))
 
 
 def number_duplicates(names: Iterable[str]) -> Iterator[str]:
@@ -66,53 +63,76 @@ def number_duplicates(names: Iterable[str]) -> Iterator[str]:
         yield name if counts[name] == 1 else f"{name} ({counts[name]})"
 
 
-def _format_group_name(group: RunGroup) -> str:
-    counts = {factor: group.count_levels(factor) for factor in FACTORS}
-    parts = (f"{count} {factor}s" for factor, count in counts.items() if count > 1)
-    return ", ".join([format_run_name(*group.runs), *parts])
+def assign_prompt_names(runs: Sequence[Run]) -> None:
+    """Set each run's `prompt_name` to the shortest suffix of its path that is unique in `runs`."""
+    paths = [Path(run.first_track.identity.prompt_name).parts for run in runs]
+    for run, parts in zip(runs, paths, strict=True):
+        length = 1
+        while any(other[-length:] == parts[-length:] for other in set(paths) - {parts}):
+            length += 1
+        run.prompt_name = Path(*parts[-length:]).as_posix()
 
 
-def _list_name_parts(run: Run) -> list[str]:
-    flags = {
-        "gen": run.is_generation,
-        "dev": any(track.split == "dev" for track in run.tracks.values()),
-        "partial": run.is_partial,
-        "superseded": run.is_superseded,
-    }
-    return [
-        *(f"{key} {value}" for key, value in run.model_arguments.items()),
-        *_list_protocol_parts(run),
-        *filter(flags.get, flags),
-    ]
+def get_natural_key(text: object) -> list[str | int]:
+    """Return a sort key that orders the numbers in `text` by value: 100, 200, 1000."""
+    parts = re.split(r"(\d{1,18})", str(text))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def sort_checkpoints(runs: Sequence[Run]) -> list[Run]:
+    """Sort the models whose names differ only in numbers. Other models keep their order."""
+
+    def get_model_key(run: Run) -> list[str | int]:
+        return get_natural_key([run.model, *_list_model_parts(run)])
+
+    families = map_reduce(runs, lambda run: tuple(get_model_key(run)[::2]))
+    return [run for family in families.values() for run in sorted(family, key=get_model_key)]
+
+
+def _list_shared_parts(runs: Sequence[Run]) -> tuple[str, ...]:
+    first, *others = ([*_list_model_parts(run), *_list_protocol_parts(run)] for run in runs)
+    return tuple(part for part in first if all(part in parts for parts in others))
+
+
+def _list_model_parts(run: Run) -> list[str]:
+    arguments = run.first_track.identity.model.arguments
+    return [f"{name} {arguments[name]}" for name in _DISPLAYED_ARGUMENTS if name in arguments]
 
 
 def _list_protocol_parts(run: Run) -> list[str]:
-    settings, shots = run.first_track.settings, run.first_track.shots
-    if not settings:
-        return []
-    prompt_name = format_prompt_name(run)
-    has_foreign_shots = run.shots_from and run.tracks.keys() != {run.shots_from}
+    track, tracks = run.first_track, run.tracks.values()
+    shots = track.identity.shots
+    shots_from = next(filter(None, (track.identity.shots_from for track in tracks)), None)
     parts = {
-        f"{shots.shot_count}-shot": run.is_prompted,
-        f"shots from {run.shots_from}": shots.shot_count and has_foreign_shots,
+        f"{shots.shot_count}-shot": run.is_prompted and "shots" in track.identity.protocol,
+        f"shots from {shots_from}": shots_from,
         f"seed {shots.seed}": shots.shot_count,
-        prompt_name: prompt_name != "default",
-        "chat": settings.get("chat", "no") != "no",
+        run.prompt_name: run.prompt_name != "default",
+        "chat": track.identity.protocol.get("chat", "no") != "no",
+        "gen": run.is_generation,
+        "dev": any(track.split == "dev" for track in tracks),
+        "partial": run.is_partial,
     }
     return [part for part, applies in parts.items() if applies]
 
 
-def _list_distinguishing_settings(run: Run, runs: Sequence[Run]) -> list[str]:
+def _list_differences(run: Run, runs: Sequence[Run]) -> Iterator[str]:
     """A field that another task version lacks does not distinguish `run` from that version."""
-    settings, all_settings = run.first_track.settings, [r.first_track.settings for r in runs]
-    parts = [
-        f"{title} {settings[field]}"
-        for field, title in _DISTINGUISHING_FIELDS.items()
-        if field in settings
-        and any(
-            other.get(field) != settings[field]
+    settings, all_settings = _describe_settings(run), list(map(_describe_settings, runs))
+    for field, value in settings.items():
+        if any(
+            other.get(field) != value
             for other in all_settings
             if field in other or other.get("v") == settings.get("v")
-        )
-    ]
-    return parts + (settings["gen"].split(",") if run.is_generation and settings else [])
+        ):
+            yield f"{_FIELD_TITLES.get(field, field)} {value}".strip()
+
+
+def _describe_settings(run: Run) -> dict[str, str]:
+    identity, settings = run.first_track.identity, run.first_track.settings
+    values = {field: value for field, value in settings.items() if field not in _NAMED_FIELDS}
+    if settings:
+        values["prompt"] = identity.prompt_hash[:8]
+    if identity.model.fingerprint:
+        values["checkpoint"] = identity.model.fingerprint[:8]
+    return values | dict.fromkeys(settings.get("gen", "").split(",") * run.is_generation, "")

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from more_itertools import map_reduce
 
-from afrisenti_tasks.benchmark import metrics
 from afrisenti_tasks.benchmark.languages import LANGUAGES
-from afrisenti_tasks.results.records import MeanScores, Scores, TrackScores
+from afrisenti_tasks.results.records import BaseScores, MeanScores, TrackScores
 from afrisenti_tasks.results.run import MEAN, Run
 
 COLLAPSE_THRESHOLD = 0.95
@@ -59,9 +58,10 @@ def _find_coverage_notes(run: Run, mean: MeanScores) -> Iterator[Note]:
         yield Note(DEV_SPLIT)
 
 
-def _check_scores(scores: Scores) -> Iterator[str]:
+def _check_scores(scores: BaseScores) -> Iterator[str]:
     if isinstance(scores, TrackScores):
-        for label, count in zip(metrics.PREDICTIONS, np.sum(scores.confusion, 0), strict=True):
+        counts = np.sum(scores.confusion, axis=0)
+        for label, count in zip([*scores.per_class, None], counts, strict=True):
             if count >= COLLAPSE_THRESHOLD * scores.n > 1:
                 outcome = f"one label, {label}" if label else "responses with no label"
                 yield f"Collapsed to {outcome} ({COLLAPSE_THRESHOLD:.0%} of tweets or more)"
@@ -88,7 +88,7 @@ def _find_protocol_notes(run: Run) -> Iterator[Note]:
     if dev_shot_names := [
         name
         for name, track in run.tracks.items()
-        if (track.shots.source, track.shots.split) == (name, "dev")
+        if (track.identity.shots.source, track.identity.shots.split) == (name, "dev")
     ]:
         yield Note(DEV_SHOTS, ", ".join(dev_shot_names))
     if (logprobs := run.first_track.settings.get("logprobs", "")).startswith("top"):

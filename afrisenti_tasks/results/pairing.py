@@ -7,7 +7,7 @@ from more_itertools import map_reduce
 
 from afrisenti_tasks.benchmark.data import parse_document_id
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
-from afrisenti_tasks.results.run import Run, Track, sort_track_names
+from afrisenti_tasks.results.run import Run, Track, sort_tracks
 
 
 def align_runs(
@@ -15,19 +15,13 @@ def align_runs(
 ) -> list[Run]:
     """Return all runs with the same tracks, each with the same documents in the same order.
 
-    Args:
-        runs_a: The runs of system A, which all have the same tracks. They are returned first.
-        runs_b: The same for system B.
-        shared: Whether to drop the tracks and tweets that any run lacks.
-        by_id: Whether to pair tweets with one ID even if their text or track name differs.
-
-    Raises:
-        AfriSentiError: The runs have different tweets or, with `shared`, none in common.
+    With `shared`, the tracks and tweets that any run lacks are dropped. With `by_id`, tweets with
+    one ID are paired even if their text or track name differs.
     """
     runs = [*runs_a, *runs_b]
     if by_id:
         runs = _match_custom_tracks(runs)
-    all_names = sort_track_names(name for run in runs for name in run.tracks)
+    all_names = list(sort_tracks({name: t for run in runs for name, t in run.tracks.items()}))
     common_names = [name for name in all_names if all(name in run.tracks for run in runs)]
     if not common_names or (not shared and common_names != all_names):
         names_a, names_b = (", ".join(run.tracks) for run in (runs[0], runs[-1]))
@@ -58,6 +52,11 @@ def align_tracks(
     name: str, tracks: Sequence[Track], shared: bool = False, by_id: bool = False
 ) -> list[Track]:
     """Align the `tracks` called `name`, as `align_runs` does. Return [] if none is in common."""
+    if len(label_sets := {frozenset(track.labels) for track in tracks}) > 1:
+        lists = " and ".join(sorted(f"({', '.join(sorted(labels))})" for labels in label_sets))
+        raise AfriSentiError(f"Expected one label set in {name}, got {lists}.")
+    if all(track.documents is tracks[0].documents for track in tracks):
+        return list(tracks)
     indices = [{doc["id"]: index for index, doc in enumerate(track.documents)} for track in tracks]
     all_ids = sorted(set().union(*indices))
     common_ids, relabelled_ids = [], []
@@ -99,7 +98,7 @@ def _match_custom_tracks(runs: Sequence[Run]) -> list[Run]:
 
 def _split_by_official_id(run: Run) -> dict[str, Track]:
     tracks = {name: track for name, track in run.tracks.items() if not track.is_custom}
-    for name in sort_track_names(run.tracks.keys() - tracks.keys()):
+    for name in [name for name in run.tracks if name not in tracks]:
         origins = [parse_document_id(document["id"]) for document in run.tracks[name].documents]
         id_tracks = [origin[0] if origin else name for origin in origins]
         for id_track, indices in map_reduce(range(len(origins)), id_tracks.__getitem__).items():

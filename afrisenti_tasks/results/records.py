@@ -4,11 +4,12 @@ Attribute names are the keys of the commands' `--json` output. Scores are betwee
 attribute with a default is omitted from the JSON while it has that default.
 """
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
-from afrisenti_tasks.results.run import MEAN
+from afrisenti_tasks.results.run import MEAN, SUBTASK_LANGUAGES, Track, format_mean_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +34,7 @@ class ClassScores(_Record, frozen=True):
     support: int
 
 
-class Scores(_Record, frozen=True, kw_only=True):
+class BaseScores(_Record, frozen=True, kw_only=True):
     """The scores that a track and a mean over tracks both have.
 
     Attributes:
@@ -44,7 +45,8 @@ class Scores(_Record, frozen=True, kw_only=True):
         macro_f1: The unweighted mean F1 of the labels.
         acc: The accuracy.
         unparsed: The fraction of tweets without a prediction, if the task can have any.
-        label_probability: The mean total probability of the three labels, for a likelihood task.
+        label_probability: The mean total probability of the labels, for a likelihood task.
+        nll: The mean negative log-probability of the gold label among the labels.
         constant_weighted_f1: The weighted F1 of the majority-class baseline.
         unseen_weighted_f1: The weighted F1 without near-duplicates of train and dev tweets.
         truncated: The fraction of responses that reached the token limit, if it was logged.
@@ -59,13 +61,14 @@ class Scores(_Record, frozen=True, kw_only=True):
     acc: float
     unparsed: float | None
     label_probability: float | None
+    nll: float | None
     constant_weighted_f1: float
     unseen_weighted_f1: float | None
     truncated: float | None = None
     calibrated_weighted_f1: float | None = None
 
 
-class TrackScores(Scores, frozen=True, kw_only=True):
+class TrackScores(BaseScores, frozen=True, kw_only=True):
     """The scores of one track.
 
     Attributes:
@@ -75,7 +78,7 @@ class TrackScores(Scores, frozen=True, kw_only=True):
         unseen_n: The number of tweets behind `unseen_weighted_f1`.
         per_class: The scores of each label.
         confusion: The confusion matrix. Rows are gold labels and columns are predictions, in the
-            order negative, positive, neutral. A fourth column counts unparsed tweets.
+            order of `per_class`. A last column counts unparsed tweets.
     """
 
     full_size: int | None
@@ -86,7 +89,7 @@ class TrackScores(Scores, frozen=True, kw_only=True):
     confusion: list[list[int]]
 
 
-class MeanScores(Scores, frozen=True, kw_only=True):
+class MeanScores(BaseScores, frozen=True, kw_only=True):
     """The unweighted mean of the scores of the tracks in `languages`."""
 
     languages: list[str]
@@ -129,12 +132,16 @@ class _ResultByTrack(_Record, Generic[_TrackRecord, _MeanRecord], frozen=True, k
     subtask_a: _MeanRecord | None = None
     subtask_c: _MeanRecord | None = None
     mean: _MeanRecord
+    datasets: dict[str, _MeanRecord] = {}
     notes: list[str]
 
     @property
     def rows(self) -> dict[str, _TrackRecord | _MeanRecord]:
         """Each track, and then each mean that covers several tracks, by name."""
-        means = {"subtask_a": self.subtask_a, "subtask_c": self.subtask_c, MEAN: self.mean}
+        means = {name: getattr(self, name) for name in SUBTASK_LANGUAGES} | (
+            {format_mean_name(name, len(self.datasets)): m for name, m in self.datasets.items()}
+            or {MEAN: self.mean}
+        )
         return self.languages | {
             name: mean
             for name, mean in means.items()
@@ -160,7 +167,8 @@ class RunScores(_ResultByTrack[TrackScores, MeanScores], frozen=True, kw_only=Tr
         languages: The scores of each track, by name.
         subtask_a: The mean over the 12 languages of Subtask A, if the run has them all.
         subtask_c: The mean over Oromo and Tigrinya, if the run has both.
-        mean: The mean over the run's official languages or, if it has none, its other tracks.
+        mean: The mean over the run's official languages or, if it has none, its first dataset.
+        datasets: The mean of each dataset, if the run has several.
         notes: What a reader should know before citing the scores.
         model: The name of the model.
         source: The path of the run.
@@ -173,20 +181,27 @@ class RunScores(_ResultByTrack[TrackScores, MeanScores], frozen=True, kw_only=Tr
 
 
 class Comparison(_ResultByTrack[TrackDifference, MeanDifference], frozen=True, kw_only=True):
-    """The result of a paired test of systems A and B.
+    """The result of a paired test of systems A and B, by track and mean as in `RunScores`.
 
     Attributes:
-        languages: The difference on each track, by name.
-        subtask_a: The difference in the mean over Subtask A, if the runs have its 12 languages.
-        subtask_c: The difference in the mean over Oromo and Tigrinya, if the runs have both.
-        mean: The difference in the mean over the languages.
-        notes: What a reader should know before citing the result.
         a: The path of A or, if A is several runs, its model and setting.
         b: The same for B.
     """
 
     a: str
     b: str
+
+
+def arrange_means(means: dict[str, _MeanRecord], tracks: Mapping[str, Track]) -> dict[str, Any]:
+    """Return the attributes of a result for `means`, which has the keys of `list_mean_members`."""
+    subtasks = {name: means[name] for name in SUBTASK_LANGUAGES if name in means}
+    datasets = {
+        tracks[mean.languages[0]].dataset: mean
+        for name, mean in means.items()
+        if name not in subtasks
+    }
+    first_mean, *other_means = datasets.values()
+    return {**subtasks, MEAN: first_mean, "datasets": datasets if other_means else {}}
 
 
 def _flatten_record(record: dict[str, Any]) -> dict[str, object]:

@@ -1,47 +1,65 @@
 """One system's predictions, independent of the file format that stored them."""
 
+import math
 import zlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeVar
 
+import numpy as np
+from more_itertools import map_reduce
+
 from afrisenti_tasks.benchmark import metrics
 from afrisenti_tasks.benchmark.documents import Document
+from afrisenti_tasks.benchmark.files import REVISION
+from afrisenti_tasks.benchmark.identity import ModelIdentity, RunIdentity
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.benchmark.languages import (
     CUSTOM,
-    LANGUAGES,
     MULTILINGUAL,
     OFFICIAL_TRACKS,
     SUBTASK_A,
     SUBTASK_C,
     TRACKS,
 )
-from afrisenti_tasks.benchmark.signature import ShotSetting, parse_signature
+from afrisenti_tasks.benchmark.likelihoods import select_argmax_label
+from afrisenti_tasks.errors import escape_control_characters
 
+AFRISENTI = "AfriSenti"
 MEAN = "mean"
 SUBTASK_LANGUAGES = {"subtask_a": SUBTASK_A, "subtask_c": SUBTASK_C}
 MEAN_NAMES = (*SUBTASK_LANGUAGES, MEAN)
+# An unknown model and protocol on official data. A reader replaces the fields that it knows.
+UNKNOWN_IDENTITY = RunIdentity(
+    model=ModelIdentity("unknown"),
+    dataset=AFRISENTI,
+    language=MULTILINGUAL,
+    labels=AFRISENTI_LABELS,
+    protocol={"data": REVISION[:7], "split": "test"},
+    prompt_name="default",
+    prompt_hash="default",
+)
 
 _Value = TypeVar("_Value")
 
 
-@dataclass(repr=False)
+@dataclass(repr=False, eq=False)
 class Track:
-    """The predictions for one language, for Subtask B's pooled tweets, or for one custom file.
+    """The predictions for one language of one dataset, or for Subtask B's pooled tweets.
 
     Attributes:
-        documents: The scored tweets.
         predictions: The predicted label of each document, or `None` if it is unparsed.
         split: `test`, `dev` or `custom`.
         full_size: The number of tweets in the complete split, or `None` if it is unknown.
         has_ids: Whether the predictions were joined to the documents by ID.
-        log_likelihoods: For a likelihood task, each document's values in the order of `LABELS`.
+        signature: The task's signature, or `None` if the identity's protocol is unknown.
+        log_likelihoods: For a likelihood task, a row per document and a column per label.
         responses: For a generation task, each document's generated text.
         truncated: Whether each response reached the token limit, if the task logged it.
-        signature: The signature of the task, without credentials.
         version: The task version that decides how log-likelihoods become predictions.
-        breaks_ties_by_id: Whether the document ID breaks a tie between log-likelihoods.
+        sweep_prompts: The `prompt_hash` of each prompt that the run's sweep listed.
+        seen_ids: The IDs of the documents that the model was trained on, if it recorded them.
     """
 
     documents: list[Document]
@@ -49,25 +67,47 @@ class Track:
     split: str
     full_size: int | None
     has_ids: bool = True
-    log_likelihoods: list[list[float]] | None = None
+    identity: RunIdentity = UNKNOWN_IDENTITY
+    signature: str | None = None
+    log_likelihoods: metrics.Scores | None = None
     responses: list[str] | None = None
     truncated: list[bool] | None = None
-    signature: str | None = None
-    version: int | None = None
-    breaks_ties_by_id: bool = False
+    version: int = 0
+    sweep_prompts: frozenset[str] = frozenset()
+    seen_ids: frozenset[str] | None = None
 
     def __repr__(self) -> str:
         return f"<Track of {len(self.documents):,} {self.split} tweets>"
 
     @property
-    def settings(self) -> dict[str, str]:
-        """The fields of the signature."""
-        return parse_signature(self.signature) if self.signature else {}
+    def labels(self) -> tuple[str, ...]:
+        """The label set, in the order of the log-likelihoods and of the confusion matrix."""
+        return self.identity.labels
 
     @property
-    def shots(self) -> ShotSetting:
-        """The `shots` field of the signature."""
-        return ShotSetting.parse(self.settings.get("shots", ""))
+    def dataset(self) -> str:
+        """The name of the dataset. Only the official data is called `AfriSenti`."""
+        name = self.identity.dataset
+        return f"{name} ({CUSTOM})" if self.is_custom and name == AFRISENTI else name
+
+    @property
+    def name(self) -> str:
+        """`hau` for official data, and else such as `NollySenti/hau`, `Wolof` or `hau (custom)`."""
+        name = self.identity.language
+        if self.is_custom:
+            name = "/".join(part for part in (self.dataset, name) if part != CUSTOM) or CUSTOM
+        is_reserved = self.is_custom and name in (*OFFICIAL_TRACKS, *MEAN_NAMES)
+        return f"{name} ({CUSTOM})" if is_reserved else name
+
+    @property
+    def column_key(self) -> Hashable:
+        """Equal for tracks of one dataset, language, data version, split and label set."""
+        return self.identity.column_key
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The fields of the signature, which are none if the protocol is unknown."""
+        return self.identity.protocol if self.signature else {}
 
     @property
     def gold_labels(self) -> list[str]:
@@ -76,8 +116,8 @@ class Track:
 
     @property
     def is_custom(self) -> bool:
-        """Whether the documents come from a user's file."""
-        return self.split == CUSTOM
+        """Whether the documents are not an official split of AfriSenti."""
+        return not self.identity.is_official
 
     @property
     def is_partial(self) -> bool:
@@ -87,7 +127,27 @@ class Track:
     @cached_property
     def confusion_matrix(self) -> metrics.Counts:
         """The number of tweets for each gold label and prediction."""
-        return metrics.build_confusion_matrix(zip(self.gold_labels, self.predictions, strict=True))
+        rows = zip(self.gold_labels, self.predictions, strict=True)
+        return metrics.build_confusion_matrix(rows, self.labels)
+
+    def compute_nlls(self) -> metrics.Scores | None:
+        """Return the negative log-probability of each gold label among the labels.
+
+        It is `None` without likelihoods, and if a gold label has none, as outside a top-k list.
+        """
+        values = self.log_likelihoods
+        if values is None or self.settings.get("logprobs") == "greedy":
+            return None
+        gold = values[np.arange(len(values)), metrics.encode_labels(self.gold_labels, self.labels)]
+        return np.logaddexp.reduce(values, axis=1) - gold if np.isfinite(gold).all() else None
+
+    def predict_label(self, document_id: str, log_likelihoods: list[float]) -> str | None:
+        """Return the label that this track's task predicts from `log_likelihoods`."""
+        if self.version >= 3 and max(log_likelihoods) == -math.inf:
+            return None  # no label was in the top-k list
+        is_afrobench = self.settings.get("prompt", "").startswith("afrobench_")
+        tie_key = document_id if self.version >= 3 and not is_afrobench else None
+        return select_argmax_label(log_likelihoods, tie_key, self.labels)
 
     def select_documents(self, indices: Sequence[int]) -> Self:
         """Return a copy that has only the documents at `indices`, in that order."""
@@ -95,11 +155,12 @@ class Track:
         def select_values(values: list[_Value]) -> list[_Value]:
             return [values[index] for index in indices]
 
+        values = self.log_likelihoods
         return replace(
             self,
             documents=select_values(self.documents),
             predictions=select_values(self.predictions),
-            log_likelihoods=self.log_likelihoods and select_values(self.log_likelihoods),
+            log_likelihoods=None if values is None else values[list(indices)],
             responses=self.responses and select_values(self.responses),
             truncated=self.truncated and select_values(self.truncated),
         )
@@ -112,20 +173,10 @@ class Run:
     Attributes:
         model: The name of the model, or the path of a predictions file.
         source: The path that the run was read from. For merged runs, their common directory.
-        tracks: The predictions by track name. A custom track has the name of its language.
+        tracks: The predictions, by `Track.name`.
         is_prompted: `False` for a classifier, which reads no prompt.
-        model_hash: A hash of the model arguments that identify the model.
-        weights_hash: A hash of the model's weights, if a sweep recorded one.
-        model_arguments: The model arguments that may be displayed. None is a credential.
-        prompt: The value of `afrisenti_prompt`: a built-in name or a path.
-        prompt_name: The name of a prompt file, with as many directories as distinguish it from the
-            prompt files of the runs that were loaded with this one.
-        shots_from: The official track in `afrisenti_shots_from`, if any.
-        limit: The value of `--limit`, if any.
-        generation_hash: A hash of the generation settings that the user requested. Unlike the
-            signature, it omits the default token limit, which depends on the prompts' length.
-        sweep_prompts: The prompts that the run's sweep listed together.
-        is_superseded: Whether a sweep repeated the run after its prompt file was edited.
+        prompt_name: The name of the prompt. That of a file has as many directories as distinguish
+            it from the prompt files of the runs that were loaded with this one.
         token_usage: The request and token counts that an API backend recorded.
     """
 
@@ -133,20 +184,12 @@ class Run:
     source: str
     tracks: dict[str, Track]
     is_prompted: bool = True
-    model_hash: str = ""
-    weights_hash: str | None = None
-    model_arguments: dict[str, str] = field(default_factory=dict)
-    prompt: str = "default"
-    prompt_name: str | None = None
-    shots_from: str | None = None
-    limit: float | None = None
-    generation_hash: str = ""
-    sweep_prompts: frozenset[str] = frozenset()
-    is_superseded: bool = False
+    prompt_name: str = "default"
     token_usage: dict[str, int] | None = None
 
     def __post_init__(self) -> None:
-        self.tracks = {name: self.tracks[name] for name in sort_track_names(self.tracks)}
+        self.model, self.source = map(escape_control_characters, (self.model, self.source))
+        self.tracks = sort_tracks(self.tracks)
 
     @property
     def first_track(self) -> Track:
@@ -169,16 +212,11 @@ class Run:
         return sum(len(track.documents) for track in self.tracks.values())
 
 
-def sort_track_names(names: Iterable[str]) -> list[str]:
-    """Return the distinct `names`: the official tracks in their usual order, then custom ones."""
-    distinct_names = set(names)
-    official_names = [name for name in OFFICIAL_TRACKS if name in distinct_names]
-    return official_names + sorted(distinct_names.difference(official_names))
-
-
-def format_custom_track_name(language: str) -> str:
-    """Return the track name of a custom `language`. It never equals an official name."""
-    return f"{language} (custom)" if language in (*OFFICIAL_TRACKS, *MEAN_NAMES) else language
+def sort_tracks(tracks: Mapping[str, Track]) -> dict[str, Track]:
+    """Return `tracks` with the official ones in their usual order, then the others by dataset."""
+    names = [name for name in OFFICIAL_TRACKS if name in tracks]
+    names += sorted(tracks.keys() - set(names), key=lambda name: (tracks[name].dataset, name))
+    return {name: tracks[name] for name in names}
 
 
 def get_track_seed(name: str) -> int:
@@ -186,17 +224,21 @@ def get_track_seed(name: str) -> int:
     return TRACKS.index(name) if name in TRACKS else zlib.crc32(name.encode())
 
 
-def list_mean_members(track_names: Iterable[str]) -> dict[str, list[str]]:
-    """Return the tracks that each applicable mean of `track_names` covers, by the mean's name.
+def format_mean_name(dataset: str, dataset_count: int) -> str:
+    """Return `mean` for AfriSenti or a single dataset, and else such as `mean (NollySenti)`."""
+    return MEAN if dataset == AFRISENTI or dataset_count == 1 else f"{MEAN} ({dataset})"
 
-    Subtask B repeats other tracks' tweets and custom tracks are not a part of the benchmark, so
-    `mean` covers them only if there is no official language.
+
+def list_mean_members(tracks: Mapping[str, Track]) -> dict[str, list[str]]:
+    """Return the tracks of each complete subtask and then of each dataset, by the mean's name.
+
+    Subtask B repeats other tracks' tweets, so a mean covers it only if it is alone.
     """
-    names = list(track_names)
-    languages = [name for name in names if name in LANGUAGES]
-    subtasks = {
-        subtask: list(codes)
-        for subtask, codes in SUBTASK_LANGUAGES.items()
-        if set(codes) <= set(languages)
+    means = {
+        name: list(codes) for name, codes in SUBTASK_LANGUAGES.items() if set(codes) <= set(tracks)
     }
-    return subtasks | {MEAN: languages or ([MULTILINGUAL] if MULTILINGUAL in names else names)}
+    datasets = map_reduce(sort_tracks(tracks), lambda name: tracks[name].dataset)
+    for dataset, names in datasets.items():
+        languages = [name for name in names if name != MULTILINGUAL]
+        means[format_mean_name(dataset, len(datasets))] = languages or names
+    return means

@@ -7,21 +7,26 @@ import numpy as np
 
 from afrisenti_tasks.benchmark import metrics
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
 from afrisenti_tasks.benchmark.overlap import collect_fingerprints, compute_fingerprints
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.results.calibration import CALIBRATION_NOTE, calibrate_track
 from afrisenti_tasks.results.loading import RunPaths, load_run
 from afrisenti_tasks.results.notes import find_notes
-from afrisenti_tasks.results.records import ClassScores, MeanScores, RunScores, TrackScores
-from afrisenti_tasks.results.run import MEAN, Run, Track, get_track_seed, list_mean_members
+from afrisenti_tasks.results.records import (
+    ClassScores,
+    MeanScores,
+    RunScores,
+    TrackScores,
+    arrange_means,
+)
+from afrisenti_tasks.results.run import Run, Track, get_track_seed, list_mean_members
 
 
 def score_run(run: Run | RunPaths, calibrate: bool = False, unseen: bool = True) -> RunScores:
     """Score a saved run with the tasks' own metrics.
 
     Args:
-        run: The result of `load_run`, or a path to load.
+        run: The result of `load_run`, a path to load, or the result of `simple_evaluate`.
         calibrate: Whether to compute `calibrated_weighted_f1`. Needs a likelihood task.
         unseen: Whether to compute `unseen_weighted_f1`, which reads the official train and dev
             data. If that data is unavailable, the score is `None` and a note says why.
@@ -43,14 +48,14 @@ def score_run(run: Run | RunPaths, calibrate: bool = False, unseen: bool = True)
     unseen_tracks: dict[str, Track] = {}
     try:
         for name, track in run.tracks.items():
-            if unseen and not track.is_custom:
+            if unseen and (track.seen_ids is not None or not track.is_custom):
                 unseen_tracks[name] = _select_unseen_documents(track)
     except AfriSentiError as error:
         option_notes.append(f"No score without tweets seen in training. {error}")
     if calibrate:
         option_notes.append(CALIBRATION_NOTE)
     replicates = {
-        name: metrics.compute_weighted_f1(resample_track(name, track))
+        name: resample_scores(name, track, metrics.compute_weighted_f1)
         for name, track in run.tracks.items()
     }
     scores = {
@@ -61,28 +66,27 @@ def score_run(run: Run | RunPaths, calibrate: bool = False, unseen: bool = True)
         mean_name: _average_scores({name: scores[name] for name in members}, replicates)
         for mean_name, members in list_mean_members(run.tracks).items()
     }
+    attributes = arrange_means(means, run.tracks)
     return RunScores(
         model=run.model,
         source=run.source,
         token_usage=run.token_usage,
         languages=scores,
-        subtask_a=means.get("subtask_a"),
-        subtask_c=means.get("subtask_c"),
-        mean=means[MEAN],
-        notes=[*map(str, find_notes(run, scores, means[MEAN])), *option_notes],
+        notes=[*map(str, find_notes(run, scores, attributes["mean"])), *option_notes],
+        **attributes,
     )
 
 
-def resample_track(name: str, track: Track) -> metrics.Counts:
-    """Return bootstrap replicates of the confusion matrix of `track`, seeded by its `name`."""
-    return metrics.resample_confusion_matrix(track.confusion_matrix, get_track_seed(name))
+def resample_scores(name: str, track: Track, metric: metrics.Metric) -> metrics.Scores:
+    """Return bootstrap replicates of the `metric` of `track`, seeded by its `name`."""
+    return metrics.compute_bootstrap_scores(track.confusion_matrix, metric, get_track_seed(name))
 
 
 def _score_track(
     track: Track, replicates: metrics.Scores, unseen_track: Track | None, calibrate: bool
 ) -> TrackScores:
-    matrix, log_likelihoods = track.confusion_matrix, track.log_likelihoods
-    can_be_unparsed = not log_likelihoods or (track.version or 0) >= 3
+    matrix, values, nlls = track.confusion_matrix, track.log_likelihoods, track.compute_nlls()
+    can_be_unparsed = values is None or track.version >= 3
     return TrackScores(
         n=len(track.documents),
         full_size=track.full_size,
@@ -95,14 +99,13 @@ def _score_track(
         acc=float(metrics.compute_accuracy(matrix)),
         unparsed=float(metrics.compute_unparsed_rate(matrix)) if can_be_unparsed else None,
         truncated=fmean(track.truncated) if track.truncated else None,
-        label_probability=(
-            float(np.exp(log_likelihoods).sum(axis=1).mean()) if log_likelihoods else None
-        ),
+        label_probability=None if values is None else float(np.exp(values).sum(axis=1).mean()),
+        nll=None if nlls is None else float(nlls.mean()),
         constant_weighted_f1=float(metrics.compute_majority_baseline(matrix)),
         unseen_weighted_f1=_compute_optional_f1(unseen_track),
         unseen_n=len(unseen_track.documents) if unseen_track else None,
         calibrated_weighted_f1=_compute_optional_f1(calibrate_track(track) if calibrate else None),
-        per_class=_score_classes(matrix),
+        per_class=_score_classes(track),
         confusion=matrix.tolist(),
     )
 
@@ -113,20 +116,25 @@ def _compute_optional_f1(track: Track | None) -> float | None:
     return float(metrics.compute_weighted_f1(track.confusion_matrix))
 
 
-def _score_classes(matrix: metrics.Counts) -> dict[str, ClassScores]:
-    return {
-        label: ClassScores(
-            precision=float(metrics.compute_precision(matrix)[index]),
-            recall=float(metrics.compute_recall(matrix)[index]),
-            f1=float(metrics.compute_f1(matrix)[index]),
-            support=int(metrics.compute_support(matrix)[index]),
-        )
-        for index, label in enumerate(LABELS)
-    }
+def _score_classes(track: Track) -> dict[str, ClassScores]:
+    functions = (
+        metrics.compute_precision,
+        metrics.compute_recall,
+        metrics.compute_f1,
+        metrics.compute_support,
+    )
+    columns = (function(track.confusion_matrix).tolist() for function in functions)
+    return dict(zip(track.labels, map(ClassScores, *columns), strict=True))
 
 
 def _select_unseen_documents(track: Track) -> Track:
-    """Drop the near-duplicates of train tweets and, from a test split, of dev tweets."""
+    """Drop the documents that the model recorded as seen, or else the likely ones.
+
+    Those are the near-duplicates of train tweets and, in a test split, of dev tweets.
+    """
+    if track.seen_ids is not None:
+        ids = (document["id"] for document in track.documents)
+        return track.select_documents([i for i, key in enumerate(ids) if key not in track.seen_ids])
     seen_splits = ("train", "dev") if track.split == "test" else ("train",)
     seen_fingerprints = {
         language: collect_fingerprints(
@@ -161,6 +169,7 @@ def _average_scores(
         unparsed=_average_optional(row.unparsed for row in rows),
         truncated=_average_optional(row.truncated for row in rows),
         label_probability=_average_optional(row.label_probability for row in rows),
+        nll=_average_optional(row.nll for row in rows),
         constant_weighted_f1=fmean(row.constant_weighted_f1 for row in rows),
         unseen_weighted_f1=_average_optional(row.unseen_weighted_f1 for row in rows),
         calibrated_weighted_f1=_average_optional(row.calibrated_weighted_f1 for row in rows),

@@ -1,15 +1,15 @@
 """Paired tests of the difference between two systems."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from afrisenti_tasks.benchmark import metrics
+from afrisenti_tasks.benchmark.metrics import Counts, Metric
 from afrisenti_tasks.results.grouping import FACTORS, RunGroup, Weights
 from afrisenti_tasks.results.run import Track, get_track_seed
 
-Metric = Callable[[metrics.Counts], metrics.Scores]
 SIGNIFICANCE_LEVEL = 0.05
 _ROUNDING_TOLERANCE = 1e-12
 
@@ -32,13 +32,7 @@ def estimate_differences(
     """Test the difference between two groups whose runs are aligned on the same tweets.
 
     Two single runs get a permutation test over tweets. Larger groups get a test over tweets,
-    prompts and seeds together.
-
-    Args:
-        group_a: The runs of system A.
-        group_b: The runs of system B.
-        members: For each result to return, the tracks whose mean score is tested.
-        metric: The function that scores a stack of confusion matrices.
+    prompts and seeds together. `members` lists the tracks whose mean each result tests.
     """
     runs = group_a.runs + group_b.runs
     track_names = {name for names in members.values() for name in names}
@@ -72,16 +66,35 @@ class _PairedDraws(NamedTuple):
 
 
 def _draw_paired_scores(name: str, tracks: Sequence[Track], metric: Metric) -> _PairedDraws:
-    rows = zip(tracks[0].gold_labels, *(track.predictions for track in tracks), strict=True)
-    joint, seed = metrics.build_confusion_matrix(rows, system_count=2), get_track_seed(name)
-    draw_shape = (metrics.RESAMPLE_COUNT, *joint.shape)
-    exchanged = np.random.default_rng(seed).binomial(joint, 0.5, draw_shape)
-    matrices = (
-        joint,
-        metrics.resample_confusion_matrix(joint, seed),
-        joint - exchanged + exchanged.swapaxes(-1, -2),
-    )
-    return _PairedDraws(*(metric(np.stack([m.sum(-1), m.sum(-2)])) for m in matrices))
+    """Draw the count of each triple of a gold label and two predictions that occurs."""
+    labels, size = tracks[0].labels, tracks[0].confusion_matrix.size
+    cells_a, cells_b = (_find_cells(track, labels) for track in tracks)
+    # A multinomial draw gives its remainder to the last triple, so that one is always listed.
+    triples, counts = np.unique([*cells_a * size + cells_b, size**2 - 1], return_counts=True)
+    counts[-1] -= 1
+
+    def score_counts(kept: Counts, exchanged: Counts) -> metrics.Scores:
+        matrices = np.zeros((2, size, len(kept)), np.int64)
+        for system, cells in enumerate(np.divmod(triples, size)):
+            np.add.at(matrices[system], cells, kept.T)
+            np.add.at(matrices[1 - system], cells, exchanged.T)
+        return metric(matrices.swapaxes(1, 2).reshape(2, len(kept), len(labels), -1))
+
+    bootstrap_rng, permutation_rng = (np.random.default_rng(get_track_seed(name)) for _ in range(2))
+    resampled, permuted = [], []
+    for batch in metrics.split_batches(metrics.RESAMPLE_COUNT, max(size, len(counts))):
+        draws = bootstrap_rng.multinomial(counts.sum(), counts / counts.sum(), len(batch))
+        resampled.append(score_counts(draws, 0 * draws))
+        exchanged = permutation_rng.binomial(counts, 0.5, draws.shape)
+        permuted.append(score_counts(counts - exchanged, exchanged))
+    observed = score_counts(counts[np.newaxis], 0 * counts[np.newaxis])[:, 0]
+    return _PairedDraws(observed, np.hstack(resampled), np.hstack(permuted))
+
+
+def _find_cells(track: Track, labels: Sequence[str]) -> Counts:
+    """Return each document's index in the flattened confusion matrix of `labels`."""
+    rows = metrics.encode_labels(track.gold_labels, labels)
+    return rows * (len(labels) + 1) + metrics.encode_labels(track.predictions, labels)
 
 
 def _estimate_from_draws(draws: Sequence[_PairedDraws]) -> DifferenceEstimate:
@@ -102,18 +115,19 @@ class _ScoreMoments(NamedTuple):
 
 
 def _compute_score_moments(tracks: Sequence[Track], metric: Metric) -> _ScoreMoments:
-    """Estimate the covariance by the jackknife. Omitting a tweet decrements one matrix cell."""
-    matrices = np.array([track.confusion_matrix for track in tracks])
-    shape = matrices.shape[1:]
-    unit_matrices = np.eye(matrices[0].size, dtype=np.int64).reshape(-1, *shape)
-    scores_by_cell = metric(matrices[:, np.newaxis] - unit_matrices).reshape(-1, *shape)
-    gold_indices = list(map(metrics.PREDICTIONS.index, tracks[0].gold_labels))
-    jackknife_scores = [
-        cell_scores[gold_indices, list(map(metrics.PREDICTIONS.index, track.predictions))]
-        for cell_scores, track in zip(scores_by_cell, tracks, strict=True)
-    ]
-    covariance = (len(gold_indices) - 1) * np.cov(jackknife_scores, bias=True)
-    return _ScoreMoments(metric(matrices), covariance)
+    jackknife_scores = np.array([_compute_jackknife_scores(track, metric) for track in tracks])
+    covariance = (len(tracks[0].documents) - 1) * np.cov(jackknife_scores, bias=True)
+    return _ScoreMoments(np.array([metric(track.confusion_matrix) for track in tracks]), covariance)
+
+
+def _compute_jackknife_scores(track: Track, metric: Metric) -> metrics.Scores:
+    """Return the score without each tweet. Omitting a tweet decrements one matrix cell."""
+    matrix, scores = track.confusion_matrix, []
+    cells, cell_indices = np.unique(_find_cells(track, track.labels), return_inverse=True)
+    for batch in metrics.split_batches(len(cells), matrix.size):
+        decrements = cells[batch, np.newaxis] == np.arange(matrix.size)
+        scores.append(metric(matrix - decrements.reshape(-1, *matrix.shape)))
+    return np.asarray(np.concatenate(scores)[cell_indices])
 
 
 def _estimate_from_moments(

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from afrisenti_tasks.benchmark.documents import LABELS
+from more_itertools import map_reduce
+
 from afrisenti_tasks.results.records import ClassScores, Comparison, RunScores, TrackDifference
 
-# The column name of each attribute of `Scores`. A column without any value is omitted.
+# The column name of each attribute of `BaseScores`. A column without any value is omitted.
 _SCORE_COLUMNS = {
     "macro_f1": "macro F1",
     "acc": "acc",
@@ -16,7 +17,9 @@ _SCORE_COLUMNS = {
     "constant_weighted_f1": "constant",
     "unseen_weighted_f1": "unseen",
     "calibrated_weighted_f1": "calibrated",
+    "nll": "NLL (nats)",
 }
+_MAX_LABEL_COLUMNS = 4  # a larger label set gets a row per label
 
 
 class TextTable(NamedTuple):
@@ -39,6 +42,7 @@ def format_interval(interval: Sequence[float]) -> str:
 
 def format_score_tables(scores: RunScores) -> list[TextTable]:
     """Format `scores` as tables of the overall scores, the per-class scores and the token usage."""
+    tracks = scores.languages
     attributes = [
         attribute
         for attribute in _SCORE_COLUMNS
@@ -53,23 +57,22 @@ def format_score_tables(scores: RunScores) -> list[TextTable]:
                 f"{row.n:,}",
                 format_percent(row.weighted_f1),
                 format_interval(row.weighted_f1_interval),
-                *(format_percent(getattr(row, attribute)) for attribute in attributes),
+                *(_format_score(attribute, getattr(row, attribute)) for attribute in attributes),
             ]
             for name, row in scores.rows.items()
         ],
     )
-    class_table = TextTable(
-        "Per class: precision / recall / F1 (tweets)",
-        ["", *LABELS],
-        [
-            [name, *map(_format_class_scores, row.per_class.values())]
-            for name, row in scores.languages.items()
-        ],
-    )
-    if not scores.token_usage:
-        return [overall_table, class_table]
-    usage_rows = [[key.replace("_", " "), f"{n:,}"] for key, n in scores.token_usage.items()]
-    return [overall_table, class_table, TextTable("API usage", ["", "count"], usage_rows)]
+    tables = [overall_table]
+    for names in map_reduce(tracks, lambda name: tuple(tracks[name].per_class)).values():
+        columns = [["", *tracks[names[0]].per_class]]
+        columns += [[n, *map(_format_class_scores, tracks[n].per_class.values())] for n in names]
+        is_wide = len(columns[0]) > _MAX_LABEL_COLUMNS + 1
+        header, *rows = map(list, zip(*columns, strict=True)) if is_wide else columns
+        tables.append(TextTable("Per class: precision / recall / F1 (tweets)", header, rows))
+    if scores.token_usage:
+        rows = [[key.replace("_", " "), f"{n:,}"] for key, n in scores.token_usage.items()]
+        tables.append(TextTable("API usage", ["", "count"], rows))
+    return tables
 
 
 def format_comparison_table(comparison: Comparison) -> TextTable:
@@ -89,6 +92,10 @@ def format_comparison_table(comparison: Comparison) -> TextTable:
             for name, row in comparison.rows.items()
         ],
     )
+
+
+def _format_score(attribute: str, value: float | None) -> str:
+    return f"{value:.3f}" if attribute == "nll" and value is not None else format_percent(value)
 
 
 def _format_class_scores(scores: ClassScores) -> str:

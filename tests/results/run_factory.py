@@ -1,6 +1,7 @@
 """Construction and editing of the runs that the results tests read."""
 
 import json
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -8,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from stubs import SAMPLE, StubLM, create_noisy_lm, read_json_lines, save_run
 
-from afrisenti_tasks.benchmark.documents import LABELS
-from afrisenti_tasks.benchmark.metrics import PREDICTIONS
-from afrisenti_tasks.results.run import Run, Track
+from afrisenti_tasks.benchmark.identity import ModelIdentity
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
+from afrisenti_tasks.benchmark.signature import format_signature
+from afrisenti_tasks.results.run import AFRISENTI, UNKNOWN_IDENTITY, Run, Track
 
 
 class ScoringLM(StubLM):
@@ -76,29 +78,52 @@ def convert_to_version_2(directory, generation_settings="none"):
 
 
 @cache
-def create_document(track_name, index, gold_index):
-    label = LABELS[gold_index]
-    return {"id": f"{track_name}_{index:05}", "language": track_name, "tweet": "…", "label": label}
+def create_document(language, index, label):
+    return {"id": f"{language}_{index:05}", "language": language, "tweet": "…", "label": label}
 
 
-def create_run(model, indices_by_track, prompt="default", seed=None, sweep_prompts=()):
-    """Build a run in memory. Each track is a pair of gold indices and prediction indices."""
-    tracks = {}
-    for name, (gold_indices, prediction_indices) in indices_by_track.items():
-        documents = [create_document(name, *pair) for pair in enumerate(map(int, gold_indices))]
-        predictions = [PREDICTIONS[index] for index in prediction_indices]
-        shots = "0" if seed is None else f"6,{name}/train,seed={seed}"
-        signature = f"v:3|split:test|prompt:{prompt}#0|shots:{shots}|chat:no|system:none|gen:none"
-        tracks[name] = Track(documents, predictions, "test", len(documents), signature=signature)
+def create_run(
+    model,
+    indices_by_track,
+    prompt="default",
+    seed=None,
+    sweep_prompts=(),
+    labels=AFRISENTI_LABELS,
+    dataset=AFRISENTI,
+    **protocol_fields,
+):
+    """Build a run in memory. Each language has a pair of gold indices and prediction indices."""
+    tracks = []
+    for language, (gold_indices, prediction_indices) in indices_by_track.items():
+        documents = [create_document(language, i, labels[g]) for i, g in enumerate(gold_indices)]
+        predictions = [(*labels, None)[index] for index in prediction_indices]
+        protocol = {
+            "v": "4",
+            "data": UNKNOWN_IDENTITY.protocol["data"] if dataset == AFRISENTI else "file#0",
+            "split": "test",
+            "prompt": f"{prompt}#0",
+            "shots": "0" if seed is None else f"6,{language}/train,seed={seed}",
+            "limit": "none",
+            "chat": "no",
+            "system": "none",
+            "gen": "none",
+        } | protocol_fields
+        identity = replace(
+            UNKNOWN_IDENTITY,
+            model=ModelIdentity("StubLM", {"model": model}),
+            dataset=dataset,
+            language=language,
+            labels=tuple(labels),
+            protocol=protocol,
+            prompt_name=prompt,
+            prompt_hash=prompt,
+        )
+        track = Track(documents, predictions, protocol["split"], len(documents), identity=identity)
+        track.signature, track.version = format_signature(protocol), 4
+        track.sweep_prompts = frozenset(sweep_prompts)
+        tracks.append(track)
     source = f"{model}/{prompt}/{seed}"
-    return Run(
-        model,
-        source,
-        tracks,
-        model_hash=model,
-        prompt=prompt,
-        sweep_prompts=frozenset(sweep_prompts),
-    )
+    return Run(model, source, {track.name: track for track in tracks}, prompt_name=prompt)
 
 
 def create_sweep_runs(model_count, track_names, model_name="organization/Model-{}-8B-Instruct"):

@@ -7,7 +7,6 @@ from stubs import create_noisy_lm, save_run
 from afrisenti_tasks.results.grouping import RunGroup, group_runs
 from afrisenti_tasks.results.loading import load_runs
 from afrisenti_tasks.results.names import format_group_names
-from afrisenti_tasks.results.report import build_report
 
 
 def list_group_names(directory):
@@ -33,7 +32,6 @@ def test_edited_prompt_file_is_another_prompt(tmp_path):
         prompt_path.write_text(text, "utf-8")
         save_sweep(tmp_path / "runs", "m", 0.5, [prompt_path, "default"], [seed], [3])
     assert sorted(len(group.runs) for group in group_runs(load_runs(tmp_path))) == [1, 1, 2]
-    assert "Repeat the sweep command" in build_report(load_runs(tmp_path)).caveats[-1]
 
 
 def test_other_checkpoints_and_repeats_are_not_seeds(tmp_path):
@@ -51,7 +49,8 @@ def test_other_checkpoints_and_repeats_are_not_seeds(tmp_path):
 def test_retrained_checkpoint_is_not_dropped_as_a_repeat(tmp_path):
     for accuracy in (0.2, 0.9):
         save_run(tmp_path, "afrisenti_tso", create_noisy_lm(accuracy))
-    assert list_group_names(tmp_path) == ["stub, 0-shot", "stub, 0-shot (2)"]
+    first, second = list_group_names(tmp_path)
+    assert first != second and first.startswith("stub, 0-shot, checkpoint ")
 
 
 def test_sweeps_of_different_weights_are_neither_merged_nor_averaged(tmp_path):
@@ -65,7 +64,12 @@ def test_sweeps_of_different_weights_are_neither_merged_nor_averaged(tmp_path):
 
 def test_differently_sampled_responses_are_seeds(tmp_path):
     for seed in (1, 2, 2):
-        save_run(tmp_path, "afrisenti_gen_tso", create_noisy_lm(0.4, seed))
+        save_run(
+            tmp_path,
+            "afrisenti_gen_tso",
+            create_noisy_lm(0.4, seed),
+            gen_kwargs={"do_sample": True, "temperature": 0.7},
+        )
     assert list_group_names(tmp_path) == ["stub, 0-shot, gen, 2 seeds"]
 
 

@@ -89,8 +89,10 @@ def test_intervals_have_about_the_stated_coverage(monkeypatch):
     monkeypatch.setattr(metrics, "RESAMPLE_COUNT", 1000)
     population = np.array([[380, 90, 70, 10], [60, 180, 40, 10], [50, 40, 65, 5]])
     samples = np.random.default_rng(0).multinomial(300, population.ravel() / 1000, size=600)
-    replicates = map(metrics.resample_confusion_matrix, samples.reshape(-1, 3, 4))
-    intervals = map(metrics.compute_interval, map(metrics.compute_weighted_f1, replicates))
+    intervals = [
+        metrics.compute_interval(metrics.compute_bootstrap_scores(m, metrics.compute_weighted_f1))
+        for m in samples.reshape(-1, 3, 4)
+    ]
     true_score = metrics.compute_weighted_f1(population)
     assert 0.925 < np.mean([low <= true_score <= high for low, high in intervals]) < 0.975
 

@@ -1,45 +1,35 @@
-"""Discovery and reading of the runs in lm-eval's output directories."""
+"""Discovery and reading of lm-eval's output: its files, and the result of `simple_evaluate`."""
 
 import json
-import os
 import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from afrisenti_tasks.benchmark.languages import TRACK_BY_CODE
-from afrisenti_tasks.benchmark.options import OPTION_PREFIX
-from afrisenti_tasks.benchmark.signature import compute_short_hash, redact_signature
-from afrisenti_tasks.errors import AfriSentiError
-from afrisenti_tasks.results.readers.samples import read_samples_file
+from afrisenti_tasks.benchmark.identity import ModelIdentity, RunIdentity, select_model_arguments
+from afrisenti_tasks.benchmark.signature import format_signature
+from afrisenti_tasks.errors import AfriSentiError, escape_control_characters
+from afrisenti_tasks.results.merging import merge_runs
+from afrisenti_tasks.results.names import get_natural_key
+from afrisenti_tasks.results.readers import legacy
+from afrisenti_tasks.results.readers.samples import (
+    Sample,
+    build_track,
+    infer_identity,
+    read_samples_file,
+)
 from afrisenti_tasks.results.run import Run, Track
 from afrisenti_tasks.utils.credentials import remove_credentials
 from afrisenti_tasks.utils.files import read_text
-from afrisenti_tasks.utils.identity import RUNTIME_ARGUMENTS
 
 _TIMESTAMP_PATTERN = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl?$")
-_TASK_NAME = r"afrisenti_(?:gen_)?(?:[a-z]{3}|subtask_b|custom)"
-_SAMPLES_NAME_PATTERN = re.compile(rf"samples_({_TASK_NAME})_\d")
+_SAMPLES_NAME_PATTERN = re.compile(r"samples_(.+)_\d{4}-\d\d-\d\dT")
+# A task is recognised by its identity. Those without one had these names.
+_TASK_NAME_PATTERN = re.compile(r"afrisenti_(?:gen_)?(?:[a-z]{3}|subtask_b|custom)")
 _FILE_START_PATTERN = re.compile(rb'"(doc|results)": *\{')
-# Model arguments that change how a model is run, and not which model it is.
-_EXECUTION_ARGUMENTS = RUNTIME_ARGUMENTS | {"seed"}
-# Any other model argument may contain a credential, so it is only hashed.
-_DISPLAYED_ARGUMENTS = (
-    "revision", "subfolder", "gguf_file", "dtype", "load_in_4bit", "load_in_8bit", "quantization",
-    "enable_thinking",
-)  # fmt: skip
-
-
-class _TaskMetadata(msgspec.Struct):
-    signature: str | None = None
-    afrisenti_prompt: str | None = None
-    afrisenti_shots_from: str | None = None
-
-
-class _TaskConfig(msgspec.Struct):
-    metadata: _TaskMetadata | None = None
-    generation_kwargs: dict[str, Any] | None = None
 
 
 class _SampleCounts(msgspec.Struct):
@@ -48,29 +38,27 @@ class _SampleCounts(msgspec.Struct):
 
 
 class _RunConfig(msgspec.Struct):
+    model: Any = None
     model_args: dict[str, Any] | str | None = None
     classifier: str | None = None
     limit: float | None = None
     token_usage: dict[str, int] | None = None
+    seen_ids: dict[str, frozenset[str]] = {}
 
 
-class _ResultsFile(msgspec.Struct):
-    configs: dict[str, _TaskConfig]
+class _Results(msgspec.Struct):
+    configs: dict[str, Any]
     config: _RunConfig = msgspec.field(default_factory=_RunConfig)
     sample_counts: dict[str, _SampleCounts] = msgspec.field(name="n-samples", default_factory=dict)
     model_name: str | None = None
     model_source: str | None = None
 
-    def get_task_config(self, task: str) -> _TaskConfig:
-        return self.configs.get(task, _TaskConfig())
-
-    def get_metadata(self, task: str) -> _TaskMetadata:
-        return self.get_task_config(task).metadata or _TaskMetadata()
-
 
 class _SweepFile(msgspec.Struct):
-    format: int
-    prompts: list[str] | None = None  # empty if the run is superseded
+    format: int = 2
+    prompt_hashes: frozenset[str] = frozenset()
+    # Format 1 has the paths of the prompts, or none after a prompt file was edited.
+    prompts: list[str] | None = None
     model: str | None = None
 
 
@@ -82,96 +70,144 @@ def is_harness_file(path: Path) -> bool:
 
 
 def find_harness_files(directory: Path) -> list[Path]:
-    """Return one file for each run below `directory`: its results file, or else a samples file.
+    """Return one file for each command below `directory`: its results file, or else its samples.
 
     Hidden and `.unfinished` subdirectories, in which a run may be incomplete, are skipped.
     """
-    samples_paths = [
-        path
-        for path in directory.rglob("samples_*")
-        if _SAMPLES_NAME_PATTERN.match(path.name)
-        and not any(
-            name.startswith(".") or name.endswith(".unfinished")
-            for name in path.relative_to(directory).parts
-        )
-    ]
-    return sorted({_find_results_file(path) or path for path in samples_paths})
+    paths = set()
+    for path in directory.rglob("samples_*"):
+        parts = path.relative_to(directory).parts
+        if not any(name.startswith(".") or name.endswith(".unfinished") for name in parts):
+            if results_path := _find_results_file(path):
+                paths.add(results_path)
+            elif _TASK_NAME_PATTERN.fullmatch(_get_task_name(path)):
+                paths.add(path)
+    return sorted(paths, key=get_natural_key)
+
+
+def get_timestamp(path: str | Path) -> str:
+    """Return the time in the name of a results file or samples file, or an empty string."""
+    return match[1] if (match := _TIMESTAMP_PATTERN.search(str(path))) else ""
 
 
 def read_harness_runs(path: Path) -> list[Run]:
-    """Read the results file or samples file `path`.
-
-    Likelihood tasks and `gen` tasks are two runs, even if one command ran both.
-    """
+    """Return the runs in the results file or samples file `path`, or none for other tasks."""
     is_results_file = path.suffix == ".json"
     results_path = path if is_results_file else _find_results_file(path)
-    results = _read_results_file(results_path) if results_path else _ResultsFile({})
-    runs: dict[bool, Run] = {}
-    for samples_path in _list_samples_files(path, results) if is_results_file else [path]:
-        task = match[1] if (match := _SAMPLES_NAME_PATTERN.match(samples_path.name)) else ""
-        name, track = _read_track(samples_path, task, results)
-        is_generation = track.responses is not None
-        tracks = runs[is_generation].tracks if is_generation in runs else {}
-        runs[is_generation] = _build_run(path, results, task, tracks | {name: track})
-    return [runs[is_generation] for is_generation in sorted(runs)]
+    results = _read_results_file(results_path) if results_path else _Results({})
+    if is_results_file:
+        paths = {task: _get_samples_file(path, task) for task in results.configs}
+    else:
+        paths = {_get_task_name(path): path}
+        results.config.token_usage = None  # it is not recorded per task
+    results.model_source = results.model_source or path.resolve().parent.name
+    samples = ((task, read_samples_file(paths[task]), paths[task]) for task in paths)
+    return _build_runs(results, samples, str(path), _read_sweep_file(path.with_name("sweep.json")))
 
 
-def _read_track(path: Path, task: str, results: _ResultsFile) -> tuple[str, Track]:
-    counts = results.sample_counts.get(task, _SampleCounts())
-    signature = results.get_metadata(task).signature
-    signature = signature and redact_signature(signature)
-    name, track = read_samples_file(path, task, signature, counts.original)
-    if counts.effective not in (0, len(track.documents)):
+def convert_harness_results(value: Mapping[str, Any]) -> list[Run]:
+    """Return the runs in the dictionary that `simple_evaluate` returns."""
+    try:
+        results = _convert_results(value)
+        samples = [
+            (task, msgspec.convert(value["samples"][task], list[Sample], strict=False), task)
+            for task in results.configs
+        ]
+    except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
         raise AfriSentiError(
-            f"{path} is truncated or edited: expected the {counts.effective:,} samples that the "
-            f"run scored, got {len(track.documents):,}."
+            "Expected the result of simple_evaluate with log_samples=True, got another dictionary."
+        ) from None
+    arguments = _parse_model_arguments(results.config.model_args)
+    names = map(arguments.get, ("peft", "delta", "pretrained", "model", "path"))
+    results.model_source = next(filter(None, names), str(results.config.model))
+    return _build_runs(results, samples, "simple_evaluate", _SweepFile())
+
+
+def _build_runs(
+    results: _Results,
+    samples: Iterable[tuple[str, list[Sample], object]],
+    source: str,
+    sweep: _SweepFile,
+) -> list[Run]:
+    """Merge the tasks of one command. Likelihood tasks and `gen` tasks, for one, stay separate."""
+    config = results.config
+    name = remove_credentials(config.classifier or results.model_name or results.model_source)
+    # lm-eval invents a random name if no argument names the model, so prefer the arguments.
+    arguments = _parse_model_arguments(config.model_args) or {"model": name}
+    old_model = ModelIdentity(config.classifier or "unknown", arguments, sweep.model)
+    tracks = [_build_track(results, *entry, old_model) for entry in samples]
+    prompts = sweep.prompt_hashes | set(map(legacy.hash_prompt_path, sweep.prompts or ()))
+    is_single_prompt = prompts <= {track.identity.prompt_hash for track in tracks}
+    for track in tracks:
+        track.sweep_prompts = frozenset() if is_single_prompt else prompts
+        if sweep.prompts == []:
+            edited_hash = legacy.hash_prompt_path(f"{track.identity.prompt_name} before an edit")
+            track.identity = replace(track.identity, prompt_hash=edited_hash)
+    runs = (Run(name, source, {track.name: track}, not config.classifier) for track in tracks)
+    merged_runs = sorted(merge_runs(runs, is_one_command=True), key=lambda run: run.is_generation)
+    return [replace(run, token_usage=config.token_usage) for run in merged_runs]
+
+
+def _build_track(
+    results: _Results, task: str, samples: list[Sample], source: object, old_model: ModelIdentity
+) -> Track:
+    config = results.configs.get(task) or {}
+    metadata = config.get("metadata") or {}
+    try:
+        if not (identity := metadata.get("identity")):
+            identity = infer_identity(samples, task)
+            if "signature" in metadata:
+                identity = legacy.complete_identity(
+                    identity, old_model, config, results.config.limit
+                )
+            else:
+                identity = replace(identity, model=ModelIdentity("file", {"path": str(source)}))
+        identity = msgspec.convert(_escape_names(msgspec.to_builtins(identity)), RunIdentity)
+        hash(identity.column_key)
+    except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
+        raise AfriSentiError(
+            f"{source}: expected an identity or a signature in its results file, got an edited one."
+        ) from None
+    signature = format_signature(identity.protocol) if "v" in identity.protocol else None
+    track = build_track(samples, identity, signature, source)
+    counts = results.sample_counts.get(task, _SampleCounts())
+    if counts.effective not in (0, len(samples)):
+        raise AfriSentiError(
+            f"{source} is truncated or edited: expected the {counts.effective:,} samples that the "
+            f"run scored, got {len(samples):,}."
         )
-    return name, track
+    return replace(track, full_size=counts.original, seen_ids=results.config.seen_ids.get(task))
 
 
-def _build_run(path: Path, results: _ResultsFile, task: str, tracks: dict[str, Track]) -> Run:
-    config, metadata = results.config, results.get_metadata(task)
-    model = config.classifier or results.model_name or results.model_source
-    model = remove_credentials(model or path.resolve().parent.name)
-    arguments = _parse_model_arguments(config.model_args)
-    generation_settings = remove_credentials(results.get_task_config(task).generation_kwargs or {})
-    sweep = _read_sweep_file(path.with_name("sweep.json"))
-    return Run(
-        model,
-        str(path),
-        tracks,
-        is_prompted=not config.classifier,
-        # lm-eval invents a random name if no argument names the model, so prefer the arguments.
-        model_hash=compute_short_hash([config.classifier, arguments or model]),
-        weights_hash=sweep.model,
-        model_arguments={key: arguments[key] for key in _DISPLAYED_ARGUMENTS if key in arguments},
-        prompt=os.path.normpath(metadata.afrisenti_prompt or "default"),
-        shots_from=TRACK_BY_CODE.get((metadata.afrisenti_shots_from or "").strip().lower()),
-        limit=config.limit,
-        generation_hash=compute_short_hash(sorted(generation_settings.items())),
-        sweep_prompts=frozenset(map(os.path.normpath, sweep.prompts or ())),
-        is_superseded=sweep.prompts == [],
-        token_usage=config.token_usage if path.suffix == ".json" else None,  # not per task
-    )
+def _escape_names(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_escape_names(key): _escape_names(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_escape_names, value))
+    return escape_control_characters(value) if isinstance(value, str) else value
 
 
 def _parse_model_arguments(arguments: dict[str, Any] | str | None) -> dict[str, str]:
     if not isinstance(arguments, dict):  # lm-eval's Python API saves a string unparsed
         arguments = dict(part.strip().partition("=")[::2] for part in (arguments or "").split(","))
-    return {
-        name: str(value)
-        for name, value in sorted(remove_credentials(arguments).items())
-        if name and name not in _EXECUTION_ARGUMENTS and not name.startswith(OPTION_PREFIX)
+    return select_model_arguments(arguments)
+
+
+def _convert_results(value: Mapping[str, Any]) -> _Results:
+    configs = {
+        task: config
+        for task, config in value["configs"].items()
+        if _TASK_NAME_PATTERN.fullmatch(task)
+        # Another task's metadata may have any shape.
+        or (isinstance(config.get("metadata"), dict) and "identity" in config["metadata"])
     }
+    return msgspec.convert({**value, "configs": configs}, _Results, strict=False)
 
 
-def _read_results_file(path: Path) -> _ResultsFile:
+def _read_results_file(path: Path) -> _Results:
     try:
         # msgspec's parser rejects NaN, which another task in the run may have scored.
-        results = json.loads(read_text(path))
-        configs = results["configs"].items()  # another task's configuration may have any shape
-        results["configs"] = {task: c for task, c in configs if re.fullmatch(_TASK_NAME, task)}
-        return msgspec.convert(results, _ResultsFile, strict=False)
+        return _convert_results(json.loads(read_text(path)))
     except (ValueError, LookupError, TypeError, AttributeError, msgspec.ValidationError):
         raise AfriSentiError(
             f"{path}: expected a results file of lm_eval, got a truncated file or other JSON."
@@ -180,35 +216,35 @@ def _read_results_file(path: Path) -> _ResultsFile:
 
 def _read_sweep_file(path: Path) -> _SweepFile:
     if not path.is_file():
-        return _SweepFile(format=1)
+        return _SweepFile()
     try:
         sweep = msgspec.json.decode(read_text(path), type=_SweepFile)
     except msgspec.DecodeError as error:
         raise AfriSentiError(f"{path}: expected a file of afrisenti sweep. {error}.") from None
-    if sweep.format != 1:
+    if sweep.format not in (1, 2):
         raise AfriSentiError(
-            f"{path}: expected format 1, got {sweep.format}. Upgrade afrisenti-tasks."
+            f"{path}: expected format 1 or 2, got {sweep.format}. Upgrade afrisenti-tasks."
         )
     return sweep
 
 
+def _get_task_name(samples_path: Path) -> str:
+    return match[1] if (match := _SAMPLES_NAME_PATTERN.match(samples_path.name)) else ""
+
+
 def _find_results_file(samples_path: Path) -> Path | None:
-    timestamp = _TIMESTAMP_PATTERN.search(samples_path.name)
-    return next(samples_path.parent.glob(f"*_{timestamp[1]}.json"), None) if timestamp else None
+    timestamp = get_timestamp(samples_path)
+    return next(samples_path.parent.glob(f"*_{timestamp}.json"), None) if timestamp else None
 
 
-def _list_samples_files(results_path: Path, results: _ResultsFile) -> list[Path]:
-    timestamp = _TIMESTAMP_PATTERN.search(results_path.name)
-    if timestamp is None:
+def _get_samples_file(results_path: Path, task: str) -> Path:
+    if not (timestamp := get_timestamp(results_path)):
         raise AfriSentiError(
             f"{results_path}: expected the file name to end in the timestamp of its samples files."
         )
-    names = (f"samples_{task}_{timestamp[1]}.jsonl" for task in results.configs)
-    paths = list(map(results_path.with_name, names))
-    if not paths:
-        raise AfriSentiError(f"{results_path} contains no task of afrisenti-tasks.")
-    if missing_names := [path.name for path in paths if not path.is_file()]:
+    path = results_path.parent / f"samples_{task}_{timestamp}.jsonl"
+    if not path.is_file():
         raise AfriSentiError(
-            f"{missing_names[0]} is missing beside {results_path}. Run lm_eval with --log_samples."
+            f"{path.name} is missing beside {results_path}. Run lm_eval with --log_samples."
         )
-    return paths
+    return path

@@ -27,8 +27,8 @@ from afrisenti_tasks.results.report.model import (
     Summary,
 )
 from afrisenti_tasks.results.report.ranking import mark_best_cells
-from afrisenti_tasks.results.run import MEAN, MEAN_NAMES, Run, list_mean_members, sort_track_names
-from afrisenti_tasks.results.score import resample_track, score_run
+from afrisenti_tasks.results.run import MEAN, MEAN_NAMES, Run, list_mean_members, sort_tracks
+from afrisenti_tasks.results.score import resample_scores, score_run
 
 MAX_RUN_COUNT = 200
 BASELINE_NAME = "Majority-class baseline"
@@ -56,14 +56,15 @@ def build_report(
         raise AfriSentiError(f"A report takes 1 to {MAX_RUN_COUNT} runs, got {len(runs)}.")
     if metric not in METRICS:
         raise AfriSentiError(f"metric must be one of {', '.join(METRICS)}, got {metric!r}.")
-    track_names = sort_track_names(name for run in runs for name in run.tracks)
+    tracks = sort_tracks({name: track for run in runs for name, track in run.tracks.items()})
+    track_names = list(tracks)
     for name in track_names:
         _validate_same_data(name, runs)
     new_names = _parse_names(names, runs, all_runs)
     old_row_names = _format_row_names(runs, all_runs)
     runs = [replace(run, model=new_names.get(run.model, run.model)) for run in runs]
     scored_runs = [
-        _score_run(name, run, metric, list_mean_members(track_names)[MEAN])
+        _score_run(name, run, metric, list_mean_members(tracks).get(MEAN, []))
         for name, run in zip(number_duplicates(map(format_run_name, runs)), runs, strict=True)
     ]
     groups = [_score_group(group, scored_runs) for group in group_runs(runs)]
@@ -151,14 +152,15 @@ def _parse_names(names: Sequence[str], runs: Sequence[Run], all_runs: bool) -> d
 def _score_run(name: str, run: Run, metric: MetricName, mean_members: list[str]) -> ScoredRun:
     scores = score_run(run, unseen=False)
     members = {track: [track] for track in run.tracks} | list_mean_members(run.tracks)
-    if members[MEAN] != mean_members or (
+    if members.get(MEAN) != mean_members or (
         len(mean_members) == 1 and mean_members[0] not in LANGUAGES
     ):
-        del members[MEAN]
+        members.pop(MEAN, None)
     rows = {MEAN: scores.mean, **scores.rows}
+    members = {column: names for column, names in members.items() if column in rows}
     intervals = {column: rows[column].weighted_f1_interval for column in members}
     if metric != "weighted_f1":
-        replicates = {n: METRICS[metric](resample_track(n, t)) for n, t in run.tracks.items()}
+        replicates = {n: resample_scores(n, t, METRICS[metric]) for n, t in run.tracks.items()}
         intervals = {
             column: metrics.compute_interval(np.mean([replicates[n] for n in tracks], axis=0))
             for column, tracks in members.items()
@@ -218,7 +220,8 @@ def _build_baseline_row(runs: Sequence[ScoredRun], columns: Sequence[str], metri
         scores = []
         for name in list_mean_members(run.tracks).get(column, [column]):
             gold_labels = run.tracks[name].gold_labels
-            matrix = metrics.build_confusion_matrix(zip(gold_labels, repeat(mode(gold_labels))))
+            outcomes = zip(gold_labels, repeat(mode(gold_labels)))
+            matrix = metrics.build_confusion_matrix(outcomes, run.tracks[name].labels)
             scores.append(float(METRICS[metric](matrix)))
         cells[column] = Cell(fmean(scores))
     return Row(BASELINE_NAME, "baseline", cells)

@@ -2,13 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import combinations, starmap
 
 from more_itertools import map_reduce
 
 from afrisenti_tasks.results import notes
-from afrisenti_tasks.results.grouping import has_edited_prompt
-from afrisenti_tasks.results.names import format_prompt_name
 from afrisenti_tasks.results.report.model import ScoredGroup
 from afrisenti_tasks.results.run import MEAN
 
@@ -72,9 +69,7 @@ def find_protocol_differences(systems: Systems) -> Iterator[str]:
 def describe_averages(systems: Systems) -> Iterator[str]:
     """Yield the prompts that the rows of `systems` average, and the runs that they lack."""
     prompts = {
-        row_name: sorted(
-            {run.prompt: format_prompt_name(run) for run in system.group.runs}.values()
-        )
+        row_name: sorted({run.prompt_name for run in system.group.runs})
         for row_name, system in systems.items()
         if system.group.count_levels("prompt") > 1
     }
@@ -87,18 +82,6 @@ def describe_averages(systems: Systems) -> Iterator[str]:
             yield f"{subject} {average}: {'; '.join(rows)}."
     if rows := [name for name, system in systems.items() if not system.group.is_complete]:
         yield f"Some prompts lack a seed that others have: {_format_rows(rows, systems)}."
-    if any(system.group.runs[0].is_superseded for system in systems.values()):
-        yield (
-            "The rows marked superseded used an earlier version of a prompt file, and are not "
-            "averaged with the current runs."
-        )
-    first_runs = (system.group.runs[0] for system in systems.values())
-    listed_runs = [run for run in first_runs if len(run.sweep_prompts) > 1]
-    if any(starmap(has_edited_prompt, combinations(listed_runs, 2))):
-        yield (
-            "A sweep has runs of two versions of one prompt file, so its prompts are not averaged. "
-            "Repeat the sweep command to mark the earlier version as superseded."
-        )
 
 
 def _format_rows(row_names: Iterable[str], systems: Systems) -> str:

@@ -10,10 +10,9 @@ from afrisenti_tasks.benchmark.languages import MULTILINGUAL
 from afrisenti_tasks.results.grouping import RunGroup
 from afrisenti_tasks.results.records import RunScores
 from afrisenti_tasks.results.run import MEAN, Run
-from afrisenti_tasks.results.significance import Metric
 
 MetricName = Literal["weighted_f1", "macro_f1", "acc"]
-METRICS: dict[str, Metric] = {
+METRICS: dict[str, metrics.Metric] = {
     "weighted_f1": metrics.compute_weighted_f1,
     "macro_f1": metrics.compute_macro_f1,
     "acc": metrics.compute_accuracy,

@@ -59,7 +59,7 @@ def _select_errors(run: Run) -> list[_PredictionError]:
 def _iterate_errors(track: Track) -> Iterator[_PredictionError]:
     """Yield wrong predictions, the most confident first if there are log-likelihoods."""
     confidences = np.zeros(len(track.documents))
-    if track.log_likelihoods:
+    if track.log_likelihoods is not None:
         values = np.array(track.log_likelihoods)
         with np.errstate(invalid="ignore"):  # three -inf values give NaN, which becomes 0
             log_confidences = values.max(axis=1) - np.logaddexp.reduce(values, axis=1)

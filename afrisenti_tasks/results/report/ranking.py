@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from afrisenti_tasks.benchmark.metrics import Metric
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.results.grouping import RunGroup
 from afrisenti_tasks.results.pairing import align_runs
 from afrisenti_tasks.results.report.model import ScoredGroup
 from afrisenti_tasks.results.run import list_mean_members
-from afrisenti_tasks.results.significance import SIGNIFICANCE_LEVEL, Metric, estimate_differences
+from afrisenti_tasks.results.significance import SIGNIFICANCE_LEVEL, estimate_differences
 
 
 def mark_best_cells(systems: Sequence[ScoredGroup], columns: Sequence[str], metric: Metric) -> None:

@@ -28,7 +28,7 @@ def test_other_tasks_metadata_does_not_affect_reading(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("{", "expected a file of afrisenti sweep"), ('{"format": 2}', "got 2")],
+    [("{", "expected a file of afrisenti sweep"), ('{"format": 3}', "got 3")],
 )
 def test_invalid_sweep_file_raises_an_error(tmp_path, content, message):
     save_custom_run(tmp_path)

@@ -1,0 +1,124 @@
+"""The identity of runs that did not record one: those of task versions 1 to 3.
+
+Such a run names its model and its prompt file by path. Only a comparison with other runs can show
+that the files at a path were replaced.
+"""
+
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from more_itertools import map_reduce
+
+from afrisenti_tasks.benchmark.identity import ModelIdentity, RunIdentity
+from afrisenti_tasks.benchmark.languages import CUSTOM
+from afrisenti_tasks.benchmark.signature import (
+    compute_short_hash,
+    parse_signature,
+    redact_signature,
+)
+from afrisenti_tasks.results.run import Run, Track
+from afrisenti_tasks.utils.credentials import remove_credentials
+
+# Another batch size or device changes a log-likelihood by less than this.
+_NUMERICAL_TOLERANCE = 0.25
+
+
+def hash_prompt_path(path: str) -> str:
+    """Return the `prompt_hash` of an old run whose `afrisenti_prompt` was `path`."""
+    return compute_short_hash(os.path.normpath(path))
+
+
+def complete_identity(
+    identity: RunIdentity, model: ModelIdentity, config: Mapping[str, Any], limit: float | None
+) -> RunIdentity:
+    """Add the model, and the protocol in a task's `config`, to what its documents show."""
+    metadata = config["metadata"]
+    protocol = identity.protocol | parse_signature(redact_signature(metadata["signature"]))
+    prompt = protocol["prompt"].partition("#")[0]
+    if prompt == "file":
+        prompt = str(metadata.get("afrisenti_prompt") or protocol["prompt"])
+    generation_settings = remove_credentials(config.get("generation_kwargs") or {})
+    identity = replace(
+        identity,
+        model=model,
+        protocol=protocol,
+        prompt_name=os.path.normpath(prompt),
+        prompt_hash=hash_prompt_path(prompt),
+        limit=limit,
+        generation_hash=compute_short_hash([config.get("output_type"), generation_settings]),
+    )
+    shots = identity.shots
+    is_own = shots.source == identity.language if identity.is_official else shots.split == CUSTOM
+    return replace(identity, shots_from=None if is_own else shots.source)
+
+
+def separate_versions(runs: Sequence[Run]) -> None:
+    """Give different identities to `runs` that read different files from one path.
+
+    `runs` are in chronological order.
+    """
+    old_runs = [run for run in runs if run.first_track.version < 4 and run.first_track.signature]
+    for same_path in map_reduce(
+        old_runs, lambda run: run.first_track.identity.prompt_hash
+    ).values():
+        for track, version in _find_versions(same_path, _have_different_prompts):
+            prompt_hash = compute_short_hash([track.identity.prompt_hash, version])
+            track.identity = replace(track.identity, prompt_hash=prompt_hash)
+    unknown_runs = [run for run in runs if not run.first_track.identity.model.fingerprint]
+    for same_path in map_reduce(unknown_runs, lambda r: r.first_track.identity.model.key).values():
+        for track, version in _find_versions(same_path, _have_different_models):
+            model = replace(track.identity.model, fingerprint=compute_short_hash(version))
+            track.identity = replace(track.identity, model=model)
+
+
+def _find_versions(
+    runs: Sequence[Run], differ: Callable[[Track, Track], bool]
+) -> Iterator[tuple[Track, Hashable]]:
+    """Yield each track with its version, or nothing if no two `runs` `differ`.
+
+    A file was replaced at some time between two runs that differ. Counting forwards assumes the
+    latest possible time and counting backwards the earliest, so a run whose version is uncertain
+    gets a version of its own.
+    """
+    forwards, backwards = _count_changes(runs, differ), _count_changes(runs[::-1], differ)[::-1]
+    if forwards[-1]:
+        for run, *version in zip(runs, forwards, backwards, strict=True):
+            yield from ((track, tuple(version)) for track in run.tracks.values())
+
+
+def _count_changes(runs: Sequence[Run], differ: Callable[[Track, Track], bool]) -> list[int]:
+    counts, count, start = [], 0, 0
+    for index, run in enumerate(runs):
+        if any(
+            differ(run.tracks[name], other.tracks[name])
+            for other in runs[start:index]
+            for name in run.tracks.keys() & other.tracks.keys()
+        ):
+            count, start = count + 1, index
+        counts.append(count)
+    return counts
+
+
+def _have_different_prompts(first: Track, second: Track) -> bool:
+    return first.settings["prompt"] != second.settings["prompt"]
+
+
+def _have_different_models(first: Track, second: Track) -> bool:
+    """Return whether equal deterministic requests got different responses."""
+    if first.settings | {"limit": ""} != second.settings | {"limit": ""} or _is_sampled(first):
+        return False
+    ids = [[document["id"] for document in track.documents] for track in (first, second)]
+    _, indices_a, indices_b = np.intersect1d(*ids, return_indices=True)
+    first, second = first.select_documents(indices_a), second.select_documents(indices_b)
+    if first.log_likelihoods is None or second.log_likelihoods is None:
+        return first.responses != second.responses
+    return not np.allclose(first.log_likelihoods, second.log_likelihoods, 0, _NUMERICAL_TOLERANCE)
+
+
+def _is_sampled(track: Track) -> bool:
+    entries = set(track.settings.get("gen", "").split(","))
+    temperatures = {entry for entry in entries if entry.startswith("temperature=")}
+    return "do_sample=True" in entries or bool(temperatures - {"temperature=0", "temperature=0.0"})
