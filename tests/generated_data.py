@@ -3,6 +3,7 @@
 import hashlib
 import random
 
+from afrisenti_tasks.benchmark.annotators import ANNOTATOR_FILES
 from afrisenti_tasks.benchmark.languages import LANGUAGES, SUBTASK_A, SUBTASK_C
 from afrisenti_tasks.benchmark.lexicons import LEXICON_FILES
 
@@ -36,6 +37,12 @@ def generate_rows(code, split):
     return rows
 
 
+def generate_annotation(index, label):
+    """Return three annotators' labels. One of them disagrees on two of every three tweets."""
+    other_label = "neutral" if label == "positive" else "positive"
+    return label.upper(), label.title(), [label, other_label, "indeterminate"][index % 3]
+
+
 def write_dataset(directory, names):
     """Write the files `names` below `directory`, and return the SHA-256 of each by name."""
     tables = {}
@@ -57,6 +64,13 @@ def write_dataset(directory, names):
         words = generate_words(code)
         texts[files["positive"]] = "\ufeffPositive \r\n" + " \r\n".join(words[:6])
         texts[files["negative"]] = "\n".join(words[6:12]) + "\n\n"
+    for code, name in ANNOTATOR_FILES.items():
+        rows = [
+            (tweet, *generate_annotation(i, label))
+            for i, (_, tweet, label) in enumerate(tables[f"data/{code}/test.tsv"])
+        ]
+        header = ("text", "label_1", "label_2", "label_3")
+        texts[name] = "".join(",".join(row) + "\n" for row in [header, *rows])
     checksums = {}
     for name in names:
         content = texts[name].encode()

@@ -2,7 +2,7 @@
 
 import typer
 
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.cli.terminal import print_tables
 
 app = typer.Typer()
@@ -20,16 +20,16 @@ def run_path_command() -> None:
 def run_data_command() -> None:
     """Download and verify the official data for offline use, and print sizes and label shares."""
     from afrisenti_tasks.benchmark.data import TERMS_OF_USE, count_labels
-    from afrisenti_tasks.benchmark.lexicons import LEXICON_FILES, load_lexicon
+    from afrisenti_tasks.benchmark.files import load_checksums, read_official_file
 
     rows = [
         [track, split, f"{counts.total():,}"]
-        + [f"{counts[label] / counts.total():.1%}" for label in LABELS]
+        + [f"{counts[label] / counts.total():.1%}" for label in AFRISENTI_LABELS]
         for (track, split), counts in count_labels().items()
     ]
-    for language in LEXICON_FILES:
-        load_lexicon(language)
+    for name in load_checksums():  # also the lexicons and the annotators' labels
+        read_official_file(name)
     print_tables(
-        [("Every file is verified.", ["language", "split", "tweets", *LABELS], rows)],
+        [("Every file is verified.", ["language", "split", "tweets", *AFRISENTI_LABELS], rows)],
         [TERMS_OF_USE],
     )

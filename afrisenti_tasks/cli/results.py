@@ -1,11 +1,14 @@
 """The `score`, `compare` and `export` commands."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import typer
 
-from afrisenti_tasks.benchmark.columns import parse_column_options
+from afrisenti_tasks.benchmark.columns import ColumnOptions, parse_column_options
 from afrisenti_tasks.cli.options import LabelColumnOption, LabelMapOption, TextColumnOption
 from afrisenti_tasks.cli.terminal import print_json, print_tables
 
@@ -16,14 +19,15 @@ RUN_HELP = (
     "directory of them or a submission zip."
 )
 RunArgument = Annotated[
-    list[Path], typer.Argument(help=f"{RUN_HELP} Runs on different languages are merged.")
+    list[Path],
+    typer.Argument(help=f"{RUN_HELP} Runs on different languages or datasets are merged."),
 ]
 SystemArgument = Annotated[Path, typer.Argument(help=f"{RUN_HELP} It may contain a sweep.")]
 LanguageOption = Annotated[
     str | None,
     typer.Option(
         help="Track to select from a run, or the track of a predictions file: an ISO code, a "
-        "shared-task code, 'multilingual', 'custom' or the name of a custom language."
+        "shared-task code, 'multilingual', 'custom', or the name of a language or dataset."
     ),
 ]
 OnlyOption = Annotated[
@@ -37,15 +41,46 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, with score
 ForceOption = Annotated[bool, typer.Option("--force", help="Overwrite existing files.")]
 
 
-@app.command("score")
-def run_score_command(
-    run: RunArgument,
+class RunSelection(NamedTuple):
+    """The arguments of `load_runs` after its path."""
+
+    language: str | None
+    only: Literal["likelihood", "gen"] | None
+    columns: ColumnOptions
+
+
+def _parse_selection(
     language: LanguageOption = None,
     only: OnlyOption = None,
-    calibrate: CalibrateOption = False,
     text_column: TextColumnOption = None,
     label_column: LabelColumnOption = None,
     label_map: LabelMapOption = None,
+) -> RunSelection:
+    return RunSelection(language, only, parse_column_options(text_column, label_column, label_map))
+
+
+def add_selection_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace the first parameter of `command`, a `RunSelection`, with the options that set it."""
+    options = inspect.signature(_parse_selection).parameters
+    _, *parameters = inspect.signature(command).parameters.values()
+
+    @wraps(command)
+    def run_command(**arguments: Any) -> None:
+        command(_parse_selection(*map(arguments.pop, options)), **arguments)
+
+    run_command.__signature__ = inspect.Signature([*parameters, *options.values()])  # type: ignore[attr-defined]
+    return run_command
+
+
+@app.command("score")
+@add_selection_options
+def run_score_command(
+    selection: RunSelection,
+    run: RunArgument,
+    calibrate: CalibrateOption = False,
+    agreement: Annotated[
+        bool, typer.Option("--agreement", help="Compare with the annotators' individual labels.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Score a saved run, with confidence intervals and the majority-class baseline."""
@@ -53,8 +88,7 @@ def run_score_command(
     from afrisenti_tasks.results.score import score_run
     from afrisenti_tasks.results.text import format_score_tables
 
-    columns = parse_column_options(text_column, label_column, label_map)
-    scores = score_run(load_run(run, language, only, columns), calibrate)
+    scores = score_run(load_run(run, *selection), calibrate, agreement=agreement)
     if as_json:
         print_json(scores.to_dict())
     else:
@@ -62,7 +96,9 @@ def run_score_command(
 
 
 @app.command("compare")
+@add_selection_options
 def run_compare_command(
+    selection: RunSelection,
     a: SystemArgument,
     b: SystemArgument,
     shared: Annotated[
@@ -78,11 +114,6 @@ def run_compare_command(
         ),
     ] = False,
     calibrate: CalibrateOption = False,
-    language: LanguageOption = None,
-    only: OnlyOption = None,
-    text_column: TextColumnOption = None,
-    label_column: LabelColumnOption = None,
-    label_map: LabelMapOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Test whether two runs, or two sweeps, differ in weighted F1 on the same tweets."""
@@ -90,8 +121,7 @@ def run_compare_command(
     from afrisenti_tasks.results.loading import load_runs
     from afrisenti_tasks.results.text import format_comparison_table
 
-    columns = parse_column_options(text_column, label_column, label_map)
-    runs_a, runs_b = (load_runs(path, language, only, columns) for path in (a, b))
+    runs_a, runs_b = (load_runs(path, *selection) for path in (a, b))
     comparisons = compare_sweeps(runs_a, runs_b, shared, calibrate, by_id)
     if as_json:
         records = [comparison.to_dict() for comparison in comparisons]
@@ -104,7 +134,9 @@ def run_compare_command(
 
 
 @app.command("export")
+@add_selection_options
 def run_export_command(
+    selection: RunSelection,
     run: RunArgument,
     output_directory: Annotated[
         Path, typer.Option("--output", "-o", help="Output directory.")
@@ -112,11 +144,6 @@ def run_export_command(
     unparsed: Annotated[
         str | None, typer.Option(help="Label to submit for a tweet that has no prediction.")
     ] = None,
-    language: LanguageOption = None,
-    only: OnlyOption = None,
-    text_column: TextColumnOption = None,
-    label_column: LabelColumnOption = None,
-    label_map: LabelMapOption = None,
     force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -125,8 +152,7 @@ def run_export_command(
     from afrisenti_tasks.results.loading import load_run
     from afrisenti_tasks.utils.output import write_files
 
-    columns = parse_column_options(text_column, label_column, label_map)
-    files = render_submission_files(load_run(run, language, only, columns), unparsed)
+    files = render_submission_files(load_run(run, *selection), unparsed)
     contents = {output_directory / name: text for name, text in files.items()}
     write_files(contents, force)
     row_counts = {str(path): text.count("\n") - 1 for path, text in contents.items()}

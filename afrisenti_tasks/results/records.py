@@ -34,6 +34,27 @@ class ClassScores(_Record, frozen=True):
     support: int
 
 
+class AgreementScores(_Record, frozen=True, kw_only=True):
+    """The scores on the tweets whose three individual labels are known.
+
+    Attributes:
+        case_n: The number of cases. A case is an annotator and a tweet on whose label the other
+            two annotators agree, and their label is its reference.
+        annotator_weighted_f1: The annotators' score on those cases.
+        model_weighted_f1: The model's score on the same cases.
+        unanimous_weighted_f1: The model's score on the `unanimous_n` tweets with equal labels.
+        disputed_weighted_f1: The model's score on the `disputed_n` other tweets.
+    """
+
+    case_n: int
+    annotator_weighted_f1: float
+    model_weighted_f1: float
+    unanimous_n: int
+    unanimous_weighted_f1: float | None
+    disputed_n: int
+    disputed_weighted_f1: float | None
+
+
 class BaseScores(_Record, frozen=True, kw_only=True):
     """The scores that a track and a mean over tracks both have.
 
@@ -79,6 +100,7 @@ class TrackScores(BaseScores, frozen=True, kw_only=True):
         per_class: The scores of each label.
         confusion: The confusion matrix. Rows are gold labels and columns are predictions, in the
             order of `per_class`. A last column counts unparsed tweets.
+        agreement: The comparison with the annotators, if it was requested and they are known.
     """
 
     full_size: int | None
@@ -87,6 +109,7 @@ class TrackScores(BaseScores, frozen=True, kw_only=True):
     unseen_n: int | None
     per_class: dict[str, ClassScores]
     confusion: list[list[int]]
+    agreement: AgreementScores | None = None
 
 
 class MeanScores(BaseScores, frozen=True, kw_only=True):
@@ -210,6 +233,8 @@ def _flatten_record(record: dict[str, Any]) -> dict[str, object]:
         if key.endswith("_interval"):
             prefix = key.removesuffix("_interval")
             columns[f"{prefix}_low"], columns[f"{prefix}_high"] = value
+        elif key == "agreement":
+            columns |= value
         elif not isinstance(value, list | dict):
             columns[key] = value
     return columns

@@ -9,6 +9,7 @@ from afrisenti_tasks.benchmark import metrics
 from afrisenti_tasks.benchmark.data import load_split
 from afrisenti_tasks.benchmark.overlap import collect_fingerprints, compute_fingerprints
 from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.results.agreement import AGREEMENT_NOTE, score_agreement
 from afrisenti_tasks.results.calibration import CALIBRATION_NOTE, calibrate_track
 from afrisenti_tasks.results.loading import RunPaths, load_run
 from afrisenti_tasks.results.notes import find_notes
@@ -22,7 +23,9 @@ from afrisenti_tasks.results.records import (
 from afrisenti_tasks.results.run import Run, Track, get_track_seed, list_mean_members
 
 
-def score_run(run: Run | RunPaths, calibrate: bool = False, unseen: bool = True) -> RunScores:
+def score_run(
+    run: Run | RunPaths, calibrate: bool = False, unseen: bool = True, agreement: bool = False
+) -> RunScores:
     """Score a saved run with the tasks' own metrics.
 
     Args:
@@ -30,9 +33,7 @@ def score_run(run: Run | RunPaths, calibrate: bool = False, unseen: bool = True)
         calibrate: Whether to compute `calibrated_weighted_f1`. Needs a likelihood task.
         unseen: Whether to compute `unseen_weighted_f1`, which reads the official train and dev
             data. If that data is unavailable, the score is `None` and a note says why.
-
-    Returns:
-        The scores of each track, their means, and notes.
+        agreement: Whether to compare each track with its annotators, which reads their labels.
 
     Raises:
         AfriSentiError: `run` is not one run, or `calibrate` is set and the run has no
@@ -54,12 +55,14 @@ def score_run(run: Run | RunPaths, calibrate: bool = False, unseen: bool = True)
         option_notes.append(f"No score without tweets seen in training. {error}")
     if calibrate:
         option_notes.append(CALIBRATION_NOTE)
+    if agreement:
+        option_notes.append(AGREEMENT_NOTE)
     replicates = {
         name: resample_scores(name, track, metrics.compute_weighted_f1)
         for name, track in run.tracks.items()
     }
     scores = {
-        name: _score_track(track, replicates[name], unseen_tracks.get(name), calibrate)
+        name: _score_track(track, replicates[name], unseen_tracks.get(name), calibrate, agreement)
         for name, track in run.tracks.items()
     }
     means = {
@@ -83,7 +86,11 @@ def resample_scores(name: str, track: Track, metric: metrics.Metric) -> metrics.
 
 
 def _score_track(
-    track: Track, replicates: metrics.Scores, unseen_track: Track | None, calibrate: bool
+    track: Track,
+    replicates: metrics.Scores,
+    unseen_track: Track | None,
+    calibrate: bool,
+    agreement: bool,
 ) -> TrackScores:
     matrix, values, nlls = track.confusion_matrix, track.log_likelihoods, track.compute_nlls()
     can_be_unparsed = values is None or track.version >= 3
@@ -107,6 +114,7 @@ def _score_track(
         calibrated_weighted_f1=_compute_optional_f1(calibrate_track(track) if calibrate else None),
         per_class=_score_classes(track),
         confusion=matrix.tolist(),
+        agreement=score_agreement(track.name, track) if agreement else None,
     )
 
 

@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 from more_itertools import map_reduce
 
-from afrisenti_tasks.results.records import ClassScores, Comparison, RunScores, TrackDifference
+from afrisenti_tasks.results.records import (
+    AgreementScores,
+    ClassScores,
+    Comparison,
+    RunScores,
+    TrackDifference,
+)
 
 # The column name of each attribute of `BaseScores`. A column without any value is omitted.
 _SCORE_COLUMNS = {
@@ -69,6 +75,9 @@ def format_score_tables(scores: RunScores) -> list[TextTable]:
         is_wide = len(columns[0]) > _MAX_LABEL_COLUMNS + 1
         header, *rows = map(list, zip(*columns, strict=True)) if is_wide else columns
         tables.append(TextTable("Per class: precision / recall / F1 (tweets)", header, rows))
+    if rows := [[n, *_format_agreement(t.agreement)] for n, t in tracks.items() if t.agreement]:
+        header = ["", "annotators", "model (cases)", "unanimous (tweets)", "disputed (tweets)"]
+        tables.append(TextTable("Agreement: weighted F1", header, rows))
     if scores.token_usage:
         rows = [[key.replace("_", " "), f"{n:,}"] for key, n in scores.token_usage.items()]
         tables.append(TextTable("API usage", ["", "count"], rows))
@@ -96,6 +105,15 @@ def format_comparison_table(comparison: Comparison) -> TextTable:
 
 def _format_score(attribute: str, value: float | None) -> str:
     return f"{value:.3f}" if attribute == "nll" and value is not None else format_percent(value)
+
+
+def _format_agreement(scores: AgreementScores) -> list[str]:
+    return [
+        format_percent(scores.annotator_weighted_f1),
+        f"{format_percent(scores.model_weighted_f1)} ({scores.case_n:,})",
+        f"{format_percent(scores.unanimous_weighted_f1)} ({scores.unanimous_n:,})",
+        f"{format_percent(scores.disputed_weighted_f1)} ({scores.disputed_n:,})",
+    ]
 
 
 def _format_class_scores(scores: ClassScores) -> str:
