@@ -1,19 +1,17 @@
 """Selection of the text and label columns of a user's table."""
 
 import json
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
-from afrisenti_tasks.utils.tables import format_cell
+from afrisenti_tasks.utils.tables import Table, format_cell, normalize_cell
 
 MAX_LABEL_COUNT = 100
 _MAX_LISTED_VALUES = 20
-_INTEGER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
 
 
 @dataclass(frozen=True)
@@ -101,112 +99,90 @@ def _parse_label_map(value: object, labels: Sequence[str] | None) -> dict[str, s
     return label_map
 
 
-def normalize_cell(value: object) -> str:
-    """Return `value` as a comparison key: stripped, lower-cased, and with `7.0` or `+7` as `7`."""
-    text = format_cell(value).strip().lower()
-    return match[1] if (match := _INTEGER.fullmatch(text)) else text
-
-
 @dataclass(frozen=True)
 class ColumnSelector:
-    """Finds one column by its name, ignoring letter case and surrounding spaces.
+    """Finds the `text`, `label` or `id` column by name, ignoring letter case and padding.
 
-    Attributes:
-        role: `text`, `label` or `id`.
-        name_groups: The accepted names, in order of precedence. Two matches in one group are
-            ambiguous.
+    `name_groups` are in order of precedence. Two matches in one group are ambiguous.
     """
 
     role: str
     name_groups: Sequence[Sequence[str]]
 
+    @property
+    def names(self) -> list[str]:
+        return list(chain(*self.name_groups))
+
     def override_name(self, name: str | None) -> "ColumnSelector":
-        """Return a selector that accepts only `name`, or this selector if `name` is `None`."""
         return self if name is None else ColumnSelector(self.role, [[normalize_cell(name)]])
 
-    def has_match(self, column_names: Iterable[str]) -> bool:
-        """Return whether any of `column_names` is accepted."""
-        return not set(map(normalize_cell, column_names)).isdisjoint(chain(*self.name_groups))
+    def list_indices(self, table: Table) -> list[int]:
+        """Return the index of every column that has an accepted name."""
+        names = map(normalize_cell, table.column_names)
+        return [index for index, name in enumerate(names) if name in self.names]
 
-    def find_index(self, column_names: Sequence[str], location: str) -> int:
-        """Return the index of the column in `column_names`. `location` starts an error message."""
-        names = list(map(normalize_cell, column_names))
+    def find_index(self, table: Table) -> int:
+        names = list(map(normalize_cell, table.column_names))
+        options = f"--{self.role}-column (afrisenti_{self.role}_column in --metadata)"
         for group in self.name_groups:
             indices = [index for index, name in enumerate(names) if name in group]
             if len(indices) == 1:
                 return indices[0]
             if indices:
-                matches = ", ".join(repr(column_names[index]) for index in indices)
+                matches = ", ".join(repr(table.column_names[index]) for index in indices)
                 is_repeated = len({names[index] for index in indices}) == 1
                 raise AfriSentiError(
-                    f"{location}: expected one {self.role} column, got {matches}. "
-                    + ("Rename one." if is_repeated else f"Choose with {self._format_options()}.")
+                    f"{table.source}: expected one {self.role} column, got {matches}. "
+                    + ("Rename one." if is_repeated else f"Choose with {options}.")
                 )
         expected_names = " or ".join(repr(group[0]) for group in self.name_groups[:2])
         raise AfriSentiError(
-            f"{location}: expected a {self.role} column such as {expected_names}, got the columns "
-            f"{_format_value_list(column_names)}. Name it with {self._format_options()}."
+            f"{table.source}: expected a {self.role} column such as {expected_names}, got the "
+            f"columns {_format_value_list(table.column_names)}. Name it with {options}. If the "
+            "file has no header, give the position of each column, counted from 1."
         )
-
-    def _format_options(self) -> str:
-        return f"--{self.role}-column (afrisenti_{self.role}_column in --metadata)"
 
 
 class LabelParser:
-    """Converts the cells of a label column to labels, and collects the values that are unknown.
-
-    Attributes:
-        labels_by_value: The label of each accepted value, by its `normalize_cell` key.
-    """
+    """Converts the cells of a label column to labels."""
 
     def __init__(self, columns: ColumnOptions) -> None:
-        """Accept the labels and the keys of the label map."""
-        self.labels = columns.labels or AFRISENTI_LABELS
-        label_map = _parse_label_map(columns.label_map or {}, self.labels)
-        pairs = [*zip(self.labels, self.labels, strict=True), *label_map.items()]
+        self._may_read_names = columns.label_column is None
+        self._labels = columns.labels or AFRISENTI_LABELS
+        label_map = _parse_label_map(columns.label_map or {}, self._labels)
+        pairs = [*zip(self._labels, self._labels, strict=True), *label_map.items()]
         self.labels_by_value = {normalize_cell(value): label for value, label in pairs}
-        self._unknown_locations: dict[str, str] = {}
 
-    def find_word_column(
-        self, column_names: Sequence[str], values: Sequence[object], index: int
-    ) -> int:
-        """Return `index`, or the index of the column that spells out its unmapped numeric code.
-
-        Args:
-            column_names: The header, in which `label_text` or `label_name` accompanies `label`.
-            values: One row.
-            index: The index of the label column.
-        """
-        code = normalize_cell(values[index])
-        if code in self.labels_by_value or not _INTEGER.fullmatch(code):
+    def find_name_column(self, table: Table, index: int, row_index: int) -> int:
+        """Return `index`, or the column that spells out its code if `row_index` has no mapping."""
+        code = normalize_cell(table.columns[index][row_index])
+        is_unmapped_code = code.lstrip("-").isdecimal() and code not in self.labels_by_value
+        if not (is_unmapped_code and self._may_read_names):
             return index
-        names = list(map(normalize_cell, column_names))
+        names = list(map(normalize_cell, table.column_names))
         word_names = [names[index] + suffix for suffix in ("_text", "_name", "_str")]
         if names[index] in ("label", "labels"):
             word_names.append("sentiment")
         return next((names.index(name) for name in word_names if name in names), index)
 
-    def parse_label(self, value: object, location: str) -> str:
-        """Return the label of `value`, or "" if it has none. Call `validate_labels` last."""
-        key = normalize_cell(value)
-        if (label := self.labels_by_value.get(key, "")) == "":
-            self._unknown_locations.setdefault(key, location)
-            if len(self._unknown_locations) > _MAX_LISTED_VALUES:
-                self.validate_labels()
-        return label or ""
-
-    def validate_labels(self) -> None:
-        """Raise `AfriSentiError` that lists the unknown values, if there were any."""
-        if not self._unknown_locations:
-            return
-        first_value, location = next(iter(self._unknown_locations.items()))
-        expected = f"Expected one of {', '.join(self.labels)}"
-        if not first_value:
-            raise AfriSentiError(f"{location}: the label is empty. {expected}.")
+    def parse_column(self, table: Table, index: int, rows: Sequence[int]) -> list[str | None]:
+        """Return the label in column `index` of each of `rows`, or `None` if it maps to null."""
+        labels, unknown_rows = [], dict[str, int]()
+        for row_index in rows:
+            if (key := normalize_cell(table.columns[index][row_index])) in self.labels_by_value:
+                labels.append(self.labels_by_value[key])
+            else:
+                unknown_rows.setdefault(key, row_index)
+        if not unknown_rows:
+            return labels
+        first_key, row_index = next(iter(unknown_rows.items()))
+        cause = f"unknown label {_format_value_list(unknown_rows)}"
         raise AfriSentiError(
-            f"{location}: unknown label {_format_value_list(self._unknown_locations)}. "
-            f"{expected}, or a key of --label-map (afrisenti_label_map in --metadata), which is "
-            'JSON such as {"<value>": "negative"}.'
+            f"{table.format_location(row_index)}: {cause if first_key else 'the label is empty'}. "
+            f"Expected one of {', '.join(self._labels)}, or a key of --label-map "
+            f'(afrisenti_label_map in --metadata), which is JSON such as {{"<value>": '
+            f'"{self._labels[0]}", "<value to ignore>": null}}. For a custom file, --labels '
+            "(afrisenti_labels) sets other labels."
         )
 
 

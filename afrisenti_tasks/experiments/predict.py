@@ -18,7 +18,8 @@ from afrisenti_tasks.benchmark.protocol import DEFAULT_SEED, EvaluationProtocol
 from afrisenti_tasks.classifiers.checkpoint import apply_log_softmax
 from afrisenti_tasks.compat.cli import HarnessCommand
 from afrisenti_tasks.errors import AfriSentiError, GenerationRequiredError
-from afrisenti_tasks.utils.tables import validate_output_suffix, write_table
+from afrisenti_tasks.utils.output import write_files
+from afrisenti_tasks.utils.tables import validate_output_suffix
 
 PREDICTION_COLUMN = "prediction"
 PROBABILITY_COLUMNS = tuple(f"p_{label}" for label in LABELS)
@@ -55,7 +56,7 @@ def label_file(
     command = HarnessCommand(harness_arguments)
     options = _read_options(command)
     table, texts = load_unlabelled_file(path, text_column or options.columns.text_column)
-    table.validate_new_column_names([PREDICTION_COLUMN, *(() if generate else PROBABILITY_COLUMNS)])
+    table.append_columns(dict.fromkeys([PREDICTION_COLUMN, *PROBABILITY_COLUMNS], ()))
     if not any(texts):
         raise AfriSentiError(f"{path}: expected at least one text, got only empty cells.")
     output_path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,7 +71,7 @@ def label_file(
     names = next(iter(cells_by_text.values()))
     columns = {name: [row.get(name) for row in rows] for name in names}
     _validate_output_path(output_path, force)  # another process may have created it meanwhile
-    write_table(table.append_columns(columns), output_path)
+    write_files({output_path: table.append_columns(columns)}, force)
     return columns[PREDICTION_COLUMN]
 
 

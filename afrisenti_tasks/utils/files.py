@@ -20,15 +20,10 @@ InputPath: TypeAlias = Path | zipfile.Path
 
 @contextmanager
 def open_binary(path: InputPath, max_bytes: int = MAX_FILE_BYTES) -> Iterator[BinaryIO]:
-    """Open a file as a seekable binary stream, and decompress it if it is gzip.
+    """Open a file or pipe as a seekable binary stream, and decompress it if it is gzip.
 
-    Args:
-        path: The file to open. It may be a pipe.
-        max_bytes: The size limit, which applies both before and after decompression.
-
-    Raises:
-        AfriSentiError: If the file exceeds `max_bytes`, or if reading, decompressing or decoding
-            fails, also inside the `with` block.
+    `max_bytes` applies both before and after decompression. A failure to read, decompress or decode
+    raises `AfriSentiError`, also inside the `with` block.
     """
     try:
         with ExitStack() as stack:
@@ -49,7 +44,6 @@ def open_binary(path: InputPath, max_bytes: int = MAX_FILE_BYTES) -> Iterator[Bi
 
 
 def create_encoding_error(source: object) -> AfriSentiError:
-    """Return the error for the file `source`, which is not UTF-8."""
     return AfriSentiError(
         f"{source} is not UTF-8 text. Save it as UTF-8. For a table in Excel, choose the format "
         '"CSV UTF-8" or .xlsx.'
@@ -57,10 +51,10 @@ def create_encoding_error(source: object) -> AfriSentiError:
 
 
 @contextmanager
-def open_text(stream: BinaryIO) -> Iterator[io.TextIOWrapper]:
-    """Decode `stream` from its start as UTF-8 with universal newlines, and leave it open."""
+def open_text(stream: BinaryIO, newline: str | None = None) -> Iterator[io.TextIOWrapper]:
+    """Decode `stream` from its start as UTF-8, and leave it open."""
     stream.seek(0)
-    text_stream = io.TextIOWrapper(stream, encoding="utf-8-sig")
+    text_stream = io.TextIOWrapper(stream, encoding="utf-8-sig", newline=newline)
     try:
         yield text_stream
     finally:
@@ -69,15 +63,7 @@ def open_text(stream: BinaryIO) -> Iterator[io.TextIOWrapper]:
 
 
 def read_text(path: InputPath, max_bytes: int = MAX_FILE_BYTES) -> str:
-    """Read a UTF-8 file, without its byte order mark.
-
-    Args:
-        path: The file to read.
-        max_bytes: The size limit.
-
-    Raises:
-        AfriSentiError: If the file is unreadable, exceeds `max_bytes` or is not UTF-8.
-    """
+    """Read a UTF-8 file, without its byte order mark."""
     with open_binary(path, max_bytes) as stream, open_text(stream) as text_stream:
         return text_stream.read()
 
@@ -91,7 +77,6 @@ def peek_bytes(stream: BinaryIO, byte_count: int) -> bytes:
 
 
 def validate_size(byte_count: int, source: object, max_bytes: int = MAX_FILE_BYTES) -> None:
-    """Raise `AfriSentiError` if `byte_count`, the size of the file `source`, is too large."""
     if byte_count > max_bytes:
         raise AfriSentiError(f"{source} is over the limit of {max_bytes:,} bytes, uncompressed.")
 

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import pickle
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from hypothesis import strategies as st
 
 from afrisenti_tasks.benchmark.columns import ColumnOptions
-from afrisenti_tasks.benchmark.custom import load_custom_file, load_unlabelled_file
+from afrisenti_tasks.benchmark.custom import load_custom_file, load_unlabelled_file, resolve_labels
 from afrisenti_tasks.errors import AfriSentiError
 
 CASES_DIRECTORY = Path(__file__).parents[1] / "cases"
@@ -68,6 +69,23 @@ def load_pairs(path, **options):
             ],
         ),
         (
+            "custom_bare_cr.tsv",
+            {},
+            [
+                ("A fine film\r I would watch it again.", "positive"),
+                ("Too long\r I left before the end.", "negative"),
+            ],
+        ),
+        (
+            "custom_no_header.txt",
+            {"text_column": "2", "label_column": "1", "label_map": SIGNED_CODES},
+            [
+                ("the bus came on time today", "positive"),
+                ("the queue took all morning", "negative"),
+                ("lovely weather for the match", "positive"),
+            ],
+        ),
+        (
             "multiline_legit.csv",
             {},
             [("My test came back:\nnegative, thank God", "positive"), ("b", "neutral")],
@@ -93,6 +111,8 @@ def test_case_file_is_read(name, options, expected):
         ("custom_review_heading.tsv", "'ha_review', 'sentiment'.*afrisenti_text_column"),
         ("custom_semicolon_headings.csv", "'Clean_tweets', 'Labels'.*--text-column"),
         ("custom_signed_codes.csv", "line 2: unknown label '1', '0', '-1'.*afrisenti_label_map"),
+        ("custom_mixed_label.csv", "line 3: unknown label 'mixed'.*null.*--labels"),
+        ("custom_no_header.txt", "no header, give the position of each column"),
         ("nested.jsonl", "line 1: expected text, got the dict"),
     ],
 )
@@ -140,9 +160,11 @@ def test_every_format_gives_the_same_documents(tmp_path, name):
         'tweet, label\n "sawa, ደህና", positive\nNA, neutral\n',
         '"tweet", "label"\n"sawa, ደህና", "positive"\n"NA", "neutral" \n',
         "My tweets;;\n\nlabel;note;text\npositive;x;sawa, ደህና\nneutral;;NA\n",
+        'tweet,label\r"sawa, ደህና",positive\rNA,neutral\r',
+        'tweet,label\r\r\n"sawa, ደህና",positive\r\r\nNA,neutral\r\r\n',
         "sep=|\ntweet|text|label|label_text||\nsawa, ደህና|x|positive|y||\nNA|x|neutral|y||\n",
         "Tweets\tlabel\tsentiment\nsawa, ደህና\t2.0\tpositive\nNA\t1.0\tneutral\n",
-        '{"tweet": "sawa, ደህና", "label": "positive"}\n\n{"Label": "Neutral", "text": "NA"}\n',
+        '{"tweet": "sawa, ደህና", "label": "positive"}\n\n{"Label": "Neutral", "Tweet": "NA"}\n',
     ],
 )
 def test_layout_does_not_change_the_documents(tmp_path, content):
@@ -179,7 +201,7 @@ def test_unquoted_file_keeps_quotation_marks(tmp_path, content, expected_tweets)
         ("tweet,label\na,positive\nb,happy\nc,2\n", "line 3: unknown label 'happy', '2'"),
         ("tweet,label\na\n", "line 2: the label is empty"),
         ("tweet,label,sentiment\na,,neutral\n", "line 2: the label is empty"),
-        ("tweet,label\n ,neutral\n", "line 2: expected text, got an empty cell"),
+        ("tweet,label\n ,neutral\n", "expected a row with a text .* 1 with an empty text"),
         ("label,tweet\nneutral,one, two\n", "line 2: expected 2 cells as in the header, got 3"),
         ('tweet,label\n"a,positive\nb",neutral\n', "line 2: a quoted cell spans lines"),
         ('tweet,label\n"a, b",neutral\n"c" d,neutral\n', "line 3: unbalanced quotation mark"),
@@ -192,7 +214,12 @@ def test_unquoted_file_keeps_quotation_marks(tmp_path, content, expected_tweets)
         ('{"tweet": "\\ud83d", "label": "neutral"}', "line 1: .* surrogate pair"),
         ('[{"tweet": "a", "label": "neutral"}, 3]', "row 2: .* got int"),
         ('{"tweet": ["a"], "label": "neutral"}', "line 1: expected text, got the list"),
-        ('{"tweet": NaN, "label": "neutral"}', "line 1: expected text, got an empty cell"),
+        ('{"tweet": NaN, "label": "neutral"}', "got 1 with an empty text"),
+        (
+            '{"tweet": "a", "label": "neutral"}\n{"text": "b", "label": "neutral"}',
+            "line 2: .* another",
+        ),
+        ('tweet,label\n"a, positive\nb", neutral\n', "line 2: a quoted cell spans lines"),
         ('{"tweet": "a"}', "expected a label column .* got the columns 'tweet'"),
         ("tweet,label\né,neutral".encode("utf-16"), "not UTF-8"),
         pytest.param(f"tweet,label\n{'a' * 20_001},neutral", "limit of 20,000", id="long"),
@@ -205,8 +232,8 @@ def test_invalid_file_names_the_cause(tmp_path, content, message):
 
 @hypothesis.given(
     st.lists(
-        st.text(st.sampled_from('a "\t,;\n\\') | st.characters(codec="utf-8"))
-        .map(lambda text: text.replace("\r", ""))
+        st.text(st.sampled_from('a "\t,;\r\n\\') | st.characters(codec="utf-8"))
+        .map(lambda text: re.sub("\r+\n", "\n", text))
         .filter(str.strip),
         min_size=1,
         max_size=4,
@@ -258,6 +285,14 @@ def test_peak_memory_is_under_five_times_the_file_size(tmp_path):
     ("content", "text_column", "column_names", "expected_texts"),
     [
         ("text\na, b\n\"c; d\"\n\"\"\ne\n\n", None, ["text"], ["a, b", "c; d", "", "e"]),
+        ("text\na\n\n \nb\n", None, ["text"], ["a", "", "", "b"]),
+        ('text\n"a\nb"\n"c, d"\n', None, ["text"], ["a\nb", "c, d"]),
+        ('n,text\n1,"a\nb, c"\n', None, ["n", "text"], ["a\nb, c"]),
+        ('n,text\n1,"a\n1,000"\n2,"b\nc"', None, ["n", "text"], ["a\n1,000", "b\nc"]),
+        ("a, b\n\nc, 1,000\nd\n", "1", ["1"], ["a, b", "", "c, 1,000", "d"]),
+        ("1;a, b, c\n2;d, e\n", "2", ["1", "2"], ["a, b, c", "d, e"]),
+        ("a,1\nb,2\n", "1", ["1", "2"], ["a", "b"]),
+        ("0,1\na,b\n", "1", ["0", "1"], ["b"]),
         ("Tweets\nn,text,n\n1,a,2\n,,\n3, ,4\n,,\n", None, ["n", "text", "n"], ["a", "", ""]),
         ('n\tbody\n1\t"a\n2\tb"\n', "body", ["n", "body"], ['"a', 'b"']),
         ('n\ttext\n1\t"a\tb\nc"\n', None, ["n", "text"], ["a\tb\nc"]),
@@ -296,3 +331,69 @@ def test_error_lists_the_header_below_a_title(tmp_path, suffix, header, message)
     (frame.to_csv if suffix == "csv" else frame.to_excel)(path, header=False, index=False)
     with pytest.raises(AfriSentiError, match=f"got the columns {message}"):
         load_custom_file(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "label_map", "counts"),
+    [
+        ("custom_empty_text.csv", None, "1 with an empty text and 0 whose label maps to null"),
+        ("custom_mixed_label.csv", {"mixed": None}, "0 with an empty text and 1 whose label"),
+    ],
+)
+def test_skipped_rows_are_counted_in_the_log(caplog, name, label_map, counts):
+    documents = load_custom_file(CASES_DIRECTORY / name, ColumnOptions(label_map=label_map))
+    assert [(document["id"], document["label"]) for document in documents] == [
+        ("row_1", "positive"),
+        ("row_3", "negative"),
+        ("row_4", "neutral"),
+    ]
+    assert counts in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("labels", "used_labels", "expected"),
+    [
+        (None, ["positive", "negative"], ("negative", "positive")),
+        (None, ["positive"], ("negative", "positive", "neutral")),
+        (None, ["neutral", "positive", "negative"], ("negative", "positive", "neutral")),
+        (("c", "b", "a"), ["a", "b"], ("c", "b", "a")),
+    ],
+)
+def test_label_set_has_two_classes_only_by_default(caplog, labels, used_labels, expected):
+    documents = [{"label": label} for label in used_labels]
+    assert resolve_labels(ColumnOptions(labels=labels), documents) == expected
+    assert ("--labels" in caplog.text) == (len(expected) == 2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text\n"a\nb\nc\nd"\ne\n',
+        'id,text\n1,"a\n2,b\n3,c\n4,d"\n5,e\n',
+        'text;id\n"a;1\nb;2\nc;3\nd";4\n"e; f";5\n',
+    ],
+)
+def test_stray_quotation_marks_do_not_merge_unlabelled_rows(tmp_path, content):
+    with pytest.raises(AfriSentiError, match="line 2: a quoted cell spans lines"):
+        load_unlabelled_file(write_file(tmp_path, content))
+
+
+@pytest.mark.parametrize("content", ["1;a\n0;b;c\n", "1;a;b\n0;c\n"])
+def test_rows_of_a_file_without_a_header_must_be_equally_long(tmp_path, content):
+    with pytest.raises(AfriSentiError, match=r"line 2: expected . cells as in the first row"):
+        load_unlabelled_file(write_file(tmp_path, content), "2")
+
+
+def test_workbook_without_a_header_is_read_by_position(tmp_path):
+    FRAME.to_excel(tmp_path / "a.xlsx", header=False, index=False)
+    pairs = load_pairs(tmp_path / "a.xlsx", text_column="1", label_column="2")
+    assert pairs == list(FRAME.itertuples(index=False, name=None))
+
+
+def test_workbook_text_that_starts_with_an_equals_sign_is_read(tmp_path):
+    texts = ["=> Mechi ya U20 leo", "=U20 wameshinda leo", "=D", "=> U20"]
+    pd.DataFrame({"text": texts}).to_excel(tmp_path / "a.xlsx")
+    assert load_unlabelled_file(tmp_path / "a.xlsx")[1] == texts
+    pd.DataFrame({"text": ['=TRIM(A2&" a b")']}).to_excel(tmp_path / "a.xlsx")
+    with pytest.raises(AfriSentiError, match=r"row 2: .* formula .* no stored result"):
+        load_unlabelled_file(tmp_path / "a.xlsx")

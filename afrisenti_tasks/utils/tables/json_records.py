@@ -3,6 +3,7 @@
 import codecs
 import json
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,40 +11,55 @@ import msgspec
 
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.utils.files import open_text
-from afrisenti_tasks.utils.tables.table import Row, Table
+from afrisenti_tasks.utils.tables.layout import TableLayout
+from afrisenti_tasks.utils.tables.table import Table
 
 _EXPECTED_FORMAT = "expected one JSON object per line, or one JSON array of objects"
 
 
-def read_json_lines_rows(stream: BinaryIO, source: str) -> Iterator[Row]:
-    """Yield a row per line of the file `source`, which is open as `stream`."""
-    with open_text(stream) as lines:
-        for line_number, line in enumerate(lines, start=1):
-            if line.strip():
-                location = f"{source}, line {line_number}"
-                yield _convert_record(_decode_json(line, location), location)
-
-
-def read_json_array_rows(stream: BinaryIO, source: str) -> Iterator[Row]:
-    """Yield a row per array element of the file `source`, which is open as `stream`."""
-    content = stream.read().removeprefix(codecs.BOM_UTF8)
-    try:
-        # Elements are decoded one at a time, which needs far less memory than the whole array.
-        elements = msgspec.json.decode(content, type=list[msgspec.Raw])
-    except (msgspec.DecodeError, RecursionError):
-        records = _decode_json(content.decode(), source)
-    else:
-        records = (_decode_json(bytes(element).decode(), source) for element in elements)
-    for row_number, record in enumerate(records, start=1):
-        yield _convert_record(record, f"{source}, row {row_number}")
+def read_json(stream: BinaryIO, source: str, layout: TableLayout, is_array: bool = False) -> Table:
+    """Read objects as rows. A key may differ in letter case between objects, or be absent."""
+    unit = "row" if is_array else "line"
+    texts = _split_array(stream, source, layout) if is_array else _split_lines(stream)
+    columns: dict[str, list[object]] = {}
+    spellings: dict[str, str] = {}
+    numbers: list[int] = []
+    for number, text in islice(texts, layout.max_row_count + 1):
+        location = f"{source}, {unit} {number}"
+        if not isinstance(record := _decode_json(text, location), dict):
+            raise AfriSentiError(f"{location}: {_EXPECTED_FORMAT}, got {type(record).__name__}.")
+        for key, value in record.items():
+            name = spellings.setdefault(key.strip().lower(), key)
+            column = columns.setdefault(key if name in record else name, [])
+            column[len(numbers) :] = [*[None] * (len(numbers) - len(column)), value]
+        numbers.append(number)
+    padded_columns = [
+        [*values, *[None] * (len(numbers) - len(values))] for values in columns.values()
+    ]
+    return Table(source, list(columns), padded_columns, numbers, unit)
 
 
 def write_json_lines(table: Table, path: Path) -> None:
-    """Write `table` to `path` with one JSON object per row."""
     encoder, column_names = msgspec.json.Encoder(enc_hook=str), table.unique_column_names
     with path.open("wb") as file:
         for values in zip(*table.columns, strict=True):
             file.write(encoder.encode(dict(zip(column_names, values, strict=True))) + b"\n")
+
+
+def _split_lines(stream: BinaryIO) -> Iterator[tuple[int, str]]:
+    with open_text(stream) as lines:
+        yield from ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
+
+
+def _split_array(stream: BinaryIO, source: str, layout: TableLayout) -> Iterator[tuple[int, str]]:
+    """Return the undecoded elements, which need far less memory than the decoded array."""
+    content = stream.read().removeprefix(codecs.BOM_UTF8)
+    try:
+        elements = msgspec.json.decode(content, type=list[msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError):
+        return enumerate(map(json.dumps, _decode_json(content.decode(), source)), start=1)
+    layout.validate_row_count(len(elements), source)
+    return enumerate((bytes(element).decode() for element in elements), start=1)
 
 
 def _decode_json(text: str, location: str) -> Any:
@@ -57,9 +73,3 @@ def _decode_json(text: str, location: str) -> Any:
     except (ValueError, RecursionError) as error:
         raise AfriSentiError(f"{location}: {_EXPECTED_FORMAT} ({error}).") from None
     return value
-
-
-def _convert_record(record: object, location: str) -> Row:
-    if not isinstance(record, dict):
-        raise AfriSentiError(f"{location}: {_EXPECTED_FORMAT}, got {type(record).__name__}.")
-    return Row(location, tuple(record), list(record.values()))

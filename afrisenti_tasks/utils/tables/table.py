@@ -1,68 +1,56 @@
-"""Rows and tables, independent of the file format."""
+"""Tables and their cells, independent of the file format."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from more_itertools import rstrip
 
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
 
+_INTEGER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
 
-class Row(NamedTuple):
-    """One row of a file.
 
-    Attributes:
-        location: The file and the line or row number, for error messages.
-        column_names: The header. In JSON it can differ from row to row.
-        values: One value per column, with the type that it has in the file.
-    """
-
-    location: str
-    column_names: tuple[str, ...]
-    values: Sequence[object]
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether every cell is missing or whitespace."""
-        return all(map(is_blank_cell, self.values))
+class Formula(str):
+    """A workbook's formula that has no stored result."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """A table in memory.
+    """A table in memory. Column names can be empty or repeated, and values keep their types.
 
     Attributes:
         source: The name of the file, for error messages.
-        column_names: The header. Names can be empty or repeated.
-        columns: The values of each column, with the types that they have in the file.
+        row_numbers: The number of each row in the file, counted in `row_unit`.
+        writers: By suffix, a writer that copies the source file and adds the appended columns.
     """
 
     source: str
     column_names: list[str]
     columns: list[list[object]]
+    row_numbers: Sequence[int] = ()
+    row_unit: str = "row"
+    writers: Mapping[str, Callable[["Table", Path], None]] = field(default_factory=dict)
 
     @classmethod
-    def from_rows(cls, source: str, rows: Iterable[Row]) -> Self:
-        """Collect `rows` of the file `source`. A column that a row lacks gets `None`."""
-        columns: dict[tuple[str, int], list[object]] = {}
-        column_names: tuple[str, ...] = ()
-        row_columns: list[list[object]] = []
-        for row_index, row in enumerate(rows):
-            if row.column_names != column_names:
-                column_names = row.column_names
-                keys = _number_occurrences(column_names)
-                columns |= {key: [None] * row_index for key in keys if key not in columns}
-                row_columns = [columns[key] for key in keys]
-            for column in columns.values():
-                column.append(None)
-            for column, value in zip(row_columns, row.values, strict=True):
-                column[-1] = value
-        return cls(source, [name for name, _ in columns], list(columns.values()))
+    def from_rows(
+        cls, source: str, header: Sequence[str], rows: Mapping[int, Sequence[object]], unit: str
+    ) -> Self:
+        """Transpose `rows`, which are keyed by row number, without the blank rows at their end."""
+        numbers = list(rows)
+        while numbers and is_blank_row(rows[numbers[-1]]):
+            numbers.pop()
+        columns = [
+            [row[index] if index < len(row) else None for row in map(rows.__getitem__, numbers)]
+            for index in range(len(header))
+        ]
+        return cls(source, list(header), columns, numbers, unit)
 
     @property
     def row_count(self) -> int:
-        """The number of rows below the header."""
         return len(self.columns[0]) if self.columns else 0
 
     @property
@@ -77,22 +65,26 @@ class Table:
             unique_names[unique_name] = None
         return list(unique_names)
 
-    def validate_new_column_names(self, names: Iterable[str]) -> None:
-        """Raise `AfriSentiError` if the table has a column in `names`, ignoring letter case."""
-        existing_names = {name.strip().lower() for name in self.column_names}
-        if conflicts := [name for name in names if name.lower() in existing_names]:
+    def format_location(self, row_index: int) -> str:
+        return f"{self.source}, {self.row_unit} {self.row_numbers[row_index]}"
+
+    def list_filled_rows(self) -> list[int]:
+        """Return the indices of the rows that are not blank."""
+        rows = zip(*self.columns, strict=True)
+        return [index for index, row in enumerate(rows) if not is_blank_row(row)]
+
+    def append_columns(self, columns: Mapping[str, Sequence[object]]) -> Self:
+        """Return a copy with `columns` on the right. Their names must be new in any letter case."""
+        existing_names = set(map(normalize_cell, self.column_names))
+        if conflicts := [name for name in columns if normalize_cell(name) in existing_names]:
             raise AfriSentiError(
                 f"{self.source} already has a column named {format_value_preview(conflicts)}. "
                 "Rename or remove it."
             )
-
-    def append_columns(self, columns: Mapping[str, Sequence[object]]) -> Self:
-        """Return a new table with `columns`, each with one value per row, on the right."""
-        self.validate_new_column_names(columns)
-        return type(self)(
-            self.source,
-            [*self.column_names, *columns],
-            [*self.columns, *map(list, columns.values())],
+        return replace(
+            self,
+            column_names=[*self.column_names, *columns],
+            columns=[*self.columns, *map(list, columns.values())],
         )
 
 
@@ -107,15 +99,16 @@ def format_cell(value: object) -> str:
     return str(value)
 
 
-def is_blank_cell(value: object) -> bool:
-    """Return whether a cell's `value` is missing or whitespace."""
-    return not format_cell(value).strip()
+def normalize_cell(value: object) -> str:
+    """Return `value` as a comparison key: stripped, lower-cased, and with `7.0` or `+7` as `7`."""
+    text = format_cell(value).strip().lower()
+    return match[1] if (match := _INTEGER.fullmatch(text)) else text
 
 
-def _number_occurrences(names: Iterable[str]) -> list[tuple[str, int]]:
-    counts: Counter[str] = Counter()
-    keys = []
-    for name in names:
-        keys.append((name, counts[name]))
-        counts[name] += 1
-    return keys
+def is_blank_row(values: Iterable[object]) -> bool:
+    return not any(map(str.strip, map(format_cell, values)))
+
+
+def count_used_cells(values: Sequence[object]) -> int:
+    """Return the length of `values` without the blank cells at its end."""
+    return len(list(rstrip(values, lambda value: is_blank_row([value]))))

@@ -14,6 +14,7 @@ from afrisenti_tasks.benchmark.documents import LABELS
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.results.readers.predictions import read_predictions, read_submission_archive
 
+CASES_DIRECTORY = Path(__file__).parents[2] / "cases"
 LABEL_CODES = {"negative": 0, "neutral": 1, "positive": 2}
 LABEL_MAP = {str(code): label for label, code in LABEL_CODES.items()}
 
@@ -168,7 +169,6 @@ def test_duplicate_tweets_are_joined_only_where_the_score_is_determined(official
 @pytest.mark.parametrize(
     ("corrupt_rows", "message"),
     [
-        (lambda rows: rows[:-5], "'ts_test_00057', 'ts_test_00058' and 2 more is missing"),
         (lambda rows: [*rows, rows[0]], "ID 'ts_test_00001' is repeated"),
         (lambda rows: [*rows, ["am_test_00001", "neutral"]], "ID 'am_test_00001' is not in tso"),
         (lambda rows: [["ts_test_00001", "2"], *rows[1:]], "line 2: unknown label '2'"),
@@ -198,7 +198,7 @@ def test_code_list_requires_a_label_map(frame, tmp_path):
 
 
 def test_coded_case_file(official_data):
-    path = Path(__file__).parents[2] / "cases/pred_coded.csv"
+    path = CASES_DIRECTORY / "pred_coded.csv"
     with pytest.raises(AfriSentiError, match=r"unknown label '0'.*--label-map"):
         read_predictions(path, "tso")
     _, result = read_predictions(path, "tso", ColumnOptions(label_map=LABEL_MAP))
@@ -219,12 +219,88 @@ def test_coded_predictions_are_not_replaced_by_gold_labels(frame, read_frame):
         read_frame(frame.assign(prediction=1, sentiment=frame["label"]))
 
 
-def test_shared_task_tigrinya_dev_ids_are_accepted(tmp_path):
+def test_shared_task_tigrinya_dev_ids_are_accepted(official_data):
+    path = CASES_DIRECTORY / "pred_tig_dev_ids.tsv"
+    track, result = read_predictions(path, None)
+    assert (track, result.split, result.is_partial) == ("tir", "dev", False)
+    assert result.predictions == list(pd.read_csv(path, sep="\t")["label"])
+    assert (
+        round(100 * f1_score(result.gold_labels, result.predictions, average="weighted"), 2)
+        == 14.38
+    )
+
+
+def test_tigrinya_dev_ids_skip_two_numbers(official_data, read_frame):
     frame = create_frame("tir", "dev")
-    frame["id"] = [f"tig_dev_{number:05}" for number in range(1, len(frame) + 1)]
-    shuffle_rows(frame[["id", "prediction"]]).to_csv(tmp_path / "output.csv", index=False)
-    track, result = read_predictions(tmp_path / "output.csv", None)
-    assert (track, result.split, result.predictions) == ("tir", "dev", list(frame["prediction"]))
+    frame["id"] = list(pd.read_csv(CASES_DIRECTORY / "pred_tig_dev_ids.tsv", sep="\t")["ID"])
+    assert read_frame(shuffle_rows(frame), None) == list(frame["prediction"])
+    frame.loc[187, "id"] = "tig_dev_00188"
+    with pytest.raises(AfriSentiError, match="'tig_dev_00188' is not in tir"):
+        read_frame(frame, None)
+
+
+def test_label_map_that_contradicts_the_gold_column_raises_an_error(official_data):
+    path = CASES_DIRECTORY / "pred_wrong_map.csv"
+    with pytest.raises(AfriSentiError, match='"0": "positive", "1": "neutral", "2": "negative"'):
+        read_predictions(path, "tso", ColumnOptions(label_map=LABEL_MAP))
+    label_map = {"0": "positive", "1": "neutral", "2": "negative"}
+    _, result = read_predictions(path, "tso", ColumnOptions(label_map=label_map))
+    assert result.predictions == result.gold_labels
+
+
+@pytest.mark.parametrize("row_count", [60, 25])
+def test_label_map_is_checked_against_gold_codes_beside_ids(frame, read_frame, row_count):
+    frame = frame.sample(row_count, random_state=0).sort_index()
+    coded = frame[["id"]].assign(
+        gold=frame["label"].map(LABEL_CODES), prediction=frame["prediction"].map(LABEL_CODES)
+    )
+    assert read_frame(coded, label_map=LABEL_MAP) == list(frame["prediction"])
+    with pytest.raises(AfriSentiError, match=r"column 'gold' .* contradicts --label-map"):
+        read_frame(coded, label_map=dict(enumerate(reversed(LABEL_CODES))))
+
+
+def test_value_mapped_to_null_is_an_unparsed_prediction(frame, read_frame):
+    expected = [None, *frame["prediction"][1:]]
+    frame.loc[0, "prediction"] = "unparsed"
+    assert read_frame(frame, label_map={"unparsed": None}) == expected
+
+
+def test_subset_case_file_is_partial(official_data):
+    track, result = read_predictions(CASES_DIRECTORY / "pred_subset.tsv", None)
+    assert (track, result.is_partial, result.full_size) == ("tso", True, 254)
+    assert result.documents == load_split("tso")[:6]
+    assert result.predictions == result.gold_labels
+
+
+@pytest.mark.parametrize("names", [["id"], ["tweet"], ["tweet", "label"], ["id", "tweet", "label"]])
+@pytest.mark.parametrize("seed", range(5))
+def test_subset_with_ids_or_tweets_is_joined(frame, tmp_path, names, seed):
+    subset = frame.sample(1 + 14 * seed, random_state=seed)
+    subset[[*names, "prediction"]].to_csv(tmp_path / "output.csv")
+    _, result = read_predictions(tmp_path / "output.csv", "tso")
+    assert (result.is_partial, result.full_size) == (True, 60)
+    assert [document["id"] for document in result.documents] == list(subset.sort_index()["id"])
+    assert result.predictions == list(subset.sort_index()["prediction"])
+
+
+def test_subset_with_only_an_index_raises_an_error(frame, read_frame):
+    with pytest.raises(AfriSentiError, match=r"expected 60 rows .* got 59"):
+        read_frame(frame[["label", "prediction"]].head(59), index=True)
+
+
+@pytest.mark.parametrize("name", ["tweet", "label"])
+def test_subset_with_the_ids_of_other_rows_raises_an_error(frame, read_frame, name):
+    subset = (
+        frame[[name, "prediction"]].sample(20, random_state=0).assign(id=list(frame["id"][:20]))
+    )
+    with pytest.raises(AfriSentiError, match=f"column '{name}' contradicts the IDs"):
+        read_frame(subset)
+
+
+def test_file_without_a_header_is_read_by_position(frame, tmp_path):
+    shuffle_rows(frame[["id", "prediction"]]).to_csv(tmp_path / "a.csv", header=False, index=False)
+    _, result = read_predictions(tmp_path / "a.csv", None, ColumnOptions(label_column="2"))
+    assert result.predictions == list(frame["prediction"])
 
 
 def test_multilingual_dev_ids_are_explained(read_frame):
@@ -251,7 +327,7 @@ def test_submission_archive_is_read(tmp_path):
 @pytest.mark.parametrize(
     ("tracks_by_name", "message"),
     [
-        ({"answer.tsv": "amh"}, "expected files named pred_<code>.tsv, got 'answer.tsv'"),
+        ({}, "expected files named pred_<code>.tsv .* got an empty archive"),
         ({"a/pred_am.tsv": "amh", "b/pred_am.tsv": "amh"}, "one predictions file for amh"),
         ({"pred_am.tsv": "tso"}, r"a\.zip/pred_am\.tsv: ID .* is not in amh"),
     ],
@@ -259,6 +335,16 @@ def test_submission_archive_is_read(tmp_path):
 def test_invalid_archive_names_the_cause(tmp_path, tracks_by_name, message):
     with pytest.raises(AfriSentiError, match=message):
         read_submission_archive(write_archive(tmp_path / "a.zip", tracks_by_name))
+
+
+def test_archive_members_with_other_names_are_identified_by_their_ids(official_data, tmp_path):
+    assert list(read_submission_archive(CASES_DIRECTORY / "pred_other_names.zip")) == ["tso"]
+    path = write_archive(tmp_path / "a.zip", {"run/answer.tsv": "amh", "other.txt": "tso"})
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("README", "A system description.")
+    assert {name: track.predictions for name, track in read_submission_archive(path).items()} == {
+        name: list(create_frame(name)["prediction"]) for name in ("amh", "tso")
+    }
 
 
 def test_truncated_archive_raises_an_error(tmp_path):
