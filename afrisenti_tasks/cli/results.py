@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -31,8 +31,8 @@ LanguageOption = Annotated[
     ),
 ]
 OnlyOption = Annotated[
-    Literal["likelihood", "gen"] | None,
-    typer.Option(help="Kind of task to select from a run that has both."),
+    str | None,
+    typer.Option(help="Tasks to select: 'likelihood', 'gen', or the name of a prompt."),
 ]
 CalibrateOption = Annotated[
     bool, typer.Option("--calibrate", help="Subtract the model's mean bias towards each label.")
@@ -45,7 +45,7 @@ class RunSelection(NamedTuple):
     """The arguments of `load_runs` after its path."""
 
     language: str | None
-    only: Literal["likelihood", "gen"] | None
+    only: str | None
     columns: ColumnOptions
 
 

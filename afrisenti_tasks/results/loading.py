@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from more_itertools import unique_everseen
 
@@ -31,13 +31,12 @@ from afrisenti_tasks.utils.paths import expand_user_path
 
 _Source = Path | Mapping[str, Any]
 RunPaths = str | _Source | Iterable[str | _Source]
-TaskKind = Literal["likelihood", "gen"]
 
 
 def load_run(
     path: RunPaths,
     language: str | None = None,
-    only: TaskKind | None = None,
+    only: str | None = None,
     columns: ColumnOptions = DEFAULT_COLUMNS,
 ) -> Run:
     """Load one saved run.
@@ -50,7 +49,7 @@ def load_run(
             or several of these.
         language: The track to select, or the track of a predictions file: an ISO code, a code of
             the shared task, `multilingual`, `custom`, or the name of a language or a dataset.
-        only: The kind of task to select if one command ran both `likelihood` and `gen` tasks.
+        only: The tasks to select: `likelihood`, `gen`, or those with a prompt of this name.
         columns: The column names and label values of a predictions file.
 
     Raises:
@@ -59,10 +58,11 @@ def load_run(
     runs = load_runs(path, language, only, columns)
     validate_single_task_kind(runs)
     if len(runs) > 1:
+        first, second = (run.source for run in runs[-2:])
+        advice = "with --only or --language" if first == second else f"such as {first} or {second}"
         raise AfriSentiError(
             f"Expected one run, got {len(runs)} that differ in model or protocol or repeat a "
-            f"language. List them with `afrisenti report`, or select one, such as "
-            f"{runs[-2].source} or {runs[-1].source}"
+            f"language. List them with `afrisenti report`, or select one, {advice}"
         )
     return runs[0]
 
@@ -70,12 +70,10 @@ def load_run(
 def load_runs(
     path: RunPaths,
     language: str | None = None,
-    only: TaskKind | None = None,
+    only: str | None = None,
     columns: ColumnOptions = DEFAULT_COLUMNS,
 ) -> list[Run]:
     """Load every run in `path`, such as all runs of a sweep. The arguments are `load_run`'s."""
-    if only not in (None, "likelihood", "gen"):
-        raise AfriSentiError(f"only must be 'likelihood' or 'gen', got {only!r}.")
     runs: list[Run] = []
     documents: dict[Hashable, list[Document]] = {}
     for source in _parse_sources(path):
@@ -161,18 +159,16 @@ def _get_run_key(run: Run) -> Hashable:
     return source, identity.row_key, identity.prompt_name, run.is_generation
 
 
-def _select_runs(
-    name: str, runs: list[Run], language: str | None, only: TaskKind | None
-) -> list[Run]:
+def _select_runs(name: str, runs: list[Run], language: str | None, only: str | None) -> list[Run]:
     if not runs:
         raise AfriSentiError(
             f"{name} contains no samples of afrisenti tasks and no pred_<code> files. "
             "Run lm_eval with --log_samples and --output_path."
         )
     if only:
-        runs = [run for run in runs if run.is_generation == (only == "gen")]
-        if not runs:
-            raise AfriSentiError(f"{name} contains no {only} task, but --only is {only!r}.")
+        choices = ", ".join(unique_everseen(value for run in runs for value in _list_kinds(run)))
+        if not (runs := [run for run in runs if only in _list_kinds(run)]):
+            raise AfriSentiError(f"--only must be one of {choices} for {name}, got {only!r}.")
     if not language:
         return runs
     selected_runs = [
@@ -184,6 +180,10 @@ def _select_runs(
             f"--language must be a track of {name} ({', '.join(tracks)}), got {language!r}."
         )
     return selected_runs
+
+
+def _list_kinds(run: Run) -> tuple[str, str]:
+    return "gen" if run.is_generation else "likelihood", run.first_track.identity.prompt_name
 
 
 def _select_tracks(run: Run, language: str) -> dict[str, Track]:

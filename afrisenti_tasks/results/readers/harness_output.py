@@ -9,12 +9,14 @@ from typing import Any
 
 import msgspec
 
+from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.identity import ModelIdentity, RunIdentity, select_model_arguments
 from afrisenti_tasks.benchmark.signature import format_signature
 from afrisenti_tasks.errors import AfriSentiError, escape_control_characters
 from afrisenti_tasks.results.merging import merge_runs
 from afrisenti_tasks.results.names import get_natural_key
 from afrisenti_tasks.results.readers import legacy
+from afrisenti_tasks.results.readers.builtin import BUILTIN_TASK_PATTERN, join_builtin_samples
 from afrisenti_tasks.results.readers.samples import (
     Sample,
     build_track,
@@ -28,7 +30,8 @@ from afrisenti_tasks.utils.files import read_text
 _TIMESTAMP_PATTERN = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl?$")
 _SAMPLES_NAME_PATTERN = re.compile(r"samples_(.+)_\d{4}-\d\d-\d\dT")
 # A task is recognised by its identity. Those without one had these names.
-_TASK_NAME_PATTERN = re.compile(r"afrisenti_(?:gen_)?(?:[a-z]{3}|subtask_b|custom)")
+_TASK_NAME_PATTERN = re.compile(r"afrisenti_(?:gen_)?(?:[a-z]{3}|subtask_b|custom)(?:_prompt_\d)?")
+_BUILTIN_VERSION = "built-in"
 _FILE_START_PATTERN = re.compile(rb'"(doc|results)": *\{')
 
 
@@ -42,6 +45,7 @@ class _RunConfig(msgspec.Struct):
     model_args: dict[str, Any] | str | None = None
     classifier: str | None = None
     limit: float | None = None
+    fewshot_seed: int | None = None
     token_usage: dict[str, int] | None = None
     seen_ids: dict[str, frozenset[str]] = {}
 
@@ -52,6 +56,9 @@ class _Results(msgspec.Struct):
     sample_counts: dict[str, _SampleCounts] = msgspec.field(name="n-samples", default_factory=dict)
     model_name: str | None = None
     model_source: str | None = None
+    chat_template_sha: str | None = None
+    system_instruction_sha: str | None = None
+    fewshot_as_multiturn: bool | None = None
 
 
 class _SweepFile(msgspec.Struct):
@@ -101,7 +108,10 @@ def read_harness_runs(path: Path) -> list[Run]:
         paths = {_get_task_name(path): path}
         results.config.token_usage = None  # it is not recorded per task
     results.model_source = results.model_source or path.resolve().parent.name
-    samples = ((task, read_samples_file(paths[task]), paths[task]) for task in paths)
+    samples = (
+        (task, read_samples_file(file, _get_sample_type(task)), file)
+        for task, file in paths.items()
+    )
     return _build_runs(results, samples, str(path), _read_sweep_file(path.with_name("sweep.json")))
 
 
@@ -110,7 +120,14 @@ def convert_harness_results(value: Mapping[str, Any]) -> list[Run]:
     try:
         results = _convert_results(value)
         samples = [
-            (task, msgspec.convert(value["samples"][task], list[Sample], strict=False), task)
+            (
+                task,
+                [
+                    msgspec.convert(s, _get_sample_type(task), strict=False)
+                    for s in value["samples"][task]
+                ],
+                task,
+            )
             for task in results.configs
         ]
     except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
@@ -125,7 +142,7 @@ def convert_harness_results(value: Mapping[str, Any]) -> list[Run]:
 
 def _build_runs(
     results: _Results,
-    samples: Iterable[tuple[str, list[Sample], object]],
+    samples: Iterable[tuple[str, list[Sample[Any]], object]],
     source: str,
     sweep: _SweepFile,
 ) -> list[Run]:
@@ -137,7 +154,9 @@ def _build_runs(
     old_model = ModelIdentity(config.classifier or "unknown", arguments, sweep.model)
     tracks = [_build_track(results, *entry, old_model) for entry in samples]
     prompts = sweep.prompt_hashes | set(map(legacy.hash_prompt_path, sweep.prompts or ()))
-    is_single_prompt = prompts <= {track.identity.prompt_hash for track in tracks}
+    # The built-in prompts of one command are averaged, as those of a sweep are.
+    prompts |= {t.identity.prompt_hash for t in tracks if t.settings.get("v") == _BUILTIN_VERSION}
+    is_single_prompt = sweep.prompt_hashes and prompts <= {t.identity.prompt_hash for t in tracks}
     for track in tracks:
         track.sweep_prompts = frozenset() if is_single_prompt else prompts
         if sweep.prompts == []:
@@ -149,24 +168,21 @@ def _build_runs(
 
 
 def _build_track(
-    results: _Results, task: str, samples: list[Sample], source: object, old_model: ModelIdentity
+    results: _Results,
+    task: str,
+    samples: list[Sample[Any]],
+    source: object,
+    old_model: ModelIdentity,
 ) -> Track:
-    config = results.configs.get(task) or {}
-    metadata = config.get("metadata") or {}
     try:
-        if not (identity := metadata.get("identity")):
-            identity = infer_identity(samples, task)
-            if "signature" in metadata:
-                identity = legacy.complete_identity(
-                    identity, old_model, config, results.config.limit
-                )
-            else:
-                identity = replace(identity, model=ModelIdentity("file", {"path": str(source)}))
+        identity = _read_identity(results, task, samples, old_model)
+        if task not in results.configs:
+            identity = replace(identity, model=ModelIdentity("file", {"path": str(source)}))
         identity = msgspec.convert(_escape_names(msgspec.to_builtins(identity)), RunIdentity)
         hash(identity.column_key)
     except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
         raise AfriSentiError(
-            f"{source}: expected an identity or a signature in its results file, got an edited one."
+            f"{source}: expected an afrisenti task, got an edited results file or other samples."
         ) from None
     signature = format_signature(identity.protocol) if "v" in identity.protocol else None
     track = build_track(samples, identity, signature, source)
@@ -176,7 +192,38 @@ def _build_track(
             f"{source} is truncated or edited: expected the {counts.effective:,} samples that the "
             f"run scored, got {len(samples):,}."
         )
-    return replace(track, full_size=counts.original, seen_ids=results.config.seen_ids.get(task))
+    # A built-in task may have read only a part of the official split.
+    is_joined = BUILTIN_TASK_PATTERN.fullmatch(task) and identity.is_official
+    full_size = None if is_joined else counts.original
+    return replace(track, full_size=full_size, seen_ids=results.config.seen_ids.get(task))
+
+
+def _read_identity(
+    results: _Results, task: str, samples: list[Sample[Any]], old_model: ModelIdentity
+) -> RunIdentity:
+    config, limit = results.configs.get(task) or {}, results.config.limit
+    if stored_identity := config.get("metadata", {}).get("identity"):
+        return msgspec.convert(stored_identity, RunIdentity)
+    if not BUILTIN_TASK_PATTERN.fullmatch(task):
+        identity = infer_identity(samples, task)
+        return legacy.complete_identity(identity, old_model, config, limit) if config else identity
+    identity = join_builtin_samples(task, samples, config, results.config.fewshot_seed)
+    template, system = results.chat_template_sha, results.system_instruction_sha
+    is_multiturn = results.fewshot_as_multiturn and identity.shots.shot_count
+    protocol = {
+        "v": _BUILTIN_VERSION,
+        **identity.protocol,
+        "chat": ("multiturn" if is_multiturn else "yes") if template else "no",
+        "template": (template or "none")[:8],
+        "system": (system or "none")[:8],
+    }
+    return (
+        replace(identity, model=old_model, protocol=protocol, limit=limit) if config else identity
+    )
+
+
+def _get_sample_type(task: str) -> type[Sample[Any]]:
+    return Sample[dict[str, Any]] if BUILTIN_TASK_PATTERN.fullmatch(task) else Sample[Document]
 
 
 def _escape_names(value: Any) -> Any:

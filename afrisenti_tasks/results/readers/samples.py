@@ -3,8 +3,9 @@
 import codecs
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -19,12 +20,14 @@ from afrisenti_tasks.errors import AfriSentiError, escape_control_characters
 from afrisenti_tasks.results.run import UNKNOWN_IDENTITY, Track
 
 MAX_SAMPLE_COUNT = 2_000_000  # per file
+_MIN_SAMPLE_BYTES = 64
+_Row = TypeVar("_Row")
 
 
-class Sample(msgspec.Struct):
+class Sample(msgspec.Struct, Generic[_Row], gc=False):
     """The fields that are used. The prompts, which are most of the file, are not decoded."""
 
-    doc: Document
+    doc: _Row
     resps: list[list[Any]]
     filtered_resps: list[tuple[float, Any] | str]
     weighted_f1: tuple[str, str | None] | None = None  # the gold label and the prediction
@@ -32,15 +35,18 @@ class Sample(msgspec.Struct):
     truncated: float | None = None
 
 
-def read_samples_file(path: Path) -> list[Sample]:
+def read_samples_file(path: Path, sample_type: type[Sample[Any]]) -> list[Sample[Any]]:
     """Return the samples in `path`, in the order of its lines."""
-    decoder = msgspec.json.Decoder(Sample, strict=False)  # lm-eval logs numbers as strings
-    samples: list[Sample] = []
-    with path.open("rb") as file:
+    decoder = msgspec.json.Decoder(sample_type, strict=False)  # lm-eval logs numbers as strings
+    samples = []
+    with path.open("rb", buffering=2**20) as file:
+        # Counting the lines takes a small fraction of the time of decoding them.
+        may_exceed_limit = path.stat().st_size > _MIN_SAMPLE_BYTES * MAX_SAMPLE_COUNT
+        if may_exceed_limit and next(islice(file, MAX_SAMPLE_COUNT, None), None):
+            raise AfriSentiError(f"{path} exceeds the limit of {MAX_SAMPLE_COUNT:,} samples.")
+        file.seek(0)
         for line_number, line in enumerate(file, start=1):
-            if line_number > MAX_SAMPLE_COUNT:
-                raise AfriSentiError(f"{path} exceeds the limit of {MAX_SAMPLE_COUNT:,} samples.")
-            if not line.strip():
+            if line.isspace():
                 continue
             try:
                 samples.append(decoder.decode(line.removeprefix(codecs.BOM_UTF8)))
@@ -54,7 +60,7 @@ def read_samples_file(path: Path) -> list[Sample]:
     return samples
 
 
-def infer_identity(samples: Iterable[Sample], task: str) -> RunIdentity:
+def infer_identity(samples: Iterable[Sample[Document]], task: str) -> RunIdentity:
     """Return the data and the language of `samples`. `task` is empty for a renamed file."""
     documents = sorted((sample.doc for sample in samples), key=lambda document: document["id"])
     language, origin = documents[0]["language"], parse_document_id(documents[0]["id"])
@@ -71,15 +77,16 @@ def infer_identity(samples: Iterable[Sample], task: str) -> RunIdentity:
 
 
 def build_track(
-    samples: list[Sample], identity: RunIdentity, signature: str | None, source: object
+    samples: list[Sample[Document]], identity: RunIdentity, signature: str | None, source: object
 ) -> Track:
     """Return the track of `samples`, sorted by ID. `source` names them in an error message."""
     validate_unique_ids((sample.doc["id"] for sample in samples), source)
     samples = sorted(samples, key=lambda sample: sample.doc["id"])
     track = Track([sample.doc for sample in samples], [], identity.protocol["split"], None)
     track.identity, track.signature = identity, signature
+    version = identity.protocol.get("v", "")
     try:
-        track.version = int(identity.protocol.get("v") or _infer_version(samples[0]))
+        track.version = int(version) if version.isdecimal() else _infer_version(samples[0])
         _read_outputs(track, samples)
     except (ValueError, LookupError, TypeError):
         raise AfriSentiError(
@@ -89,7 +96,7 @@ def build_track(
     return track
 
 
-def _read_outputs(track: Track, samples: list[Sample]) -> None:
+def _read_outputs(track: Track, samples: list[Sample[Document]]) -> None:
     outputs: list[Any] = [sample.filtered_resps for sample in samples]
     if len(outputs[0]) == 1:
         # Extraction depends on the prompt, so the label that the task logged is authoritative.
@@ -115,7 +122,7 @@ def _read_outputs(track: Track, samples: list[Sample]) -> None:
         document["label"] = labels[document["label"]]
 
 
-def _infer_version(sample: Sample) -> int:
-    """Distinguish version 3 from earlier likelihood samples, for a file without a signature."""
+def _infer_version(sample: Sample[Document]) -> int:
+    """Distinguish version 3 from earlier likelihood samples, for a file without a task version."""
     has_spellings = any(len(spellings) > 1 for spellings in sample.resps)
     return 3 if has_spellings or sample.unparsed is not None else 2

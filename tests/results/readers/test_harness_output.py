@@ -1,8 +1,8 @@
 import pytest
 from results.run_factory import convert_to_version_2, edit_results, save_custom_run
-from stubs import invoke_cli, save_run
+from stubs import create_noisy_lm, invoke_cli, run_evaluation, save_run
 
-from afrisenti_tasks import AfriSentiError
+from afrisenti_tasks import AfriSentiError, compare_runs, score_run
 from afrisenti_tasks.results.loading import load_run, load_runs
 
 
@@ -63,3 +63,17 @@ def test_credentials_of_old_runs_appear_in_no_output(tmp_path):
     text = "".join([*outputs, *(path.read_text("utf-8") for path in paths)])
     assert "SECRET" not in text
     assert "temperature=2" in text and "https://example.test/model" in text
+
+
+@pytest.mark.parametrize("task", ["afrisenti_subtask_c", "afrisenti_gen_subtask_c"])
+def test_result_of_simple_evaluate_is_scored_as_its_files_are(tmp_path, task):
+    model = create_noisy_lm(0.5)
+    save_run(tmp_path, task, model, limit=20)
+    results = run_evaluation(task, model, limit=20, model_args={"model": "stub"})
+    expected = score_run(tmp_path).to_dict() | {"source": "simple_evaluate"}
+    assert score_run(results).to_dict() == expected
+    other_results = run_evaluation(task, create_noisy_lm(0.9), limit=20)
+    assert len(load_runs([results, other_results])) == 2
+    assert compare_runs(other_results, results).mean.difference > 0
+    with pytest.raises(AfriSentiError, match="log_samples=True"):
+        load_run(run_evaluation(task, limit=1, log_samples=False))
