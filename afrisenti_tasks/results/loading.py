@@ -11,7 +11,6 @@ from more_itertools import unique_everseen
 
 from afrisenti_tasks.benchmark.columns import DEFAULT_COLUMNS, ColumnOptions
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.identity import ModelIdentity
 from afrisenti_tasks.benchmark.languages import CUSTOM, TRACK_BY_CODE, resolve_track
 from afrisenti_tasks.errors import AfriSentiError
@@ -26,6 +25,7 @@ from afrisenti_tasks.results.readers.harness_output import (
 )
 from afrisenti_tasks.results.readers.legacy import separate_versions
 from afrisenti_tasks.results.readers.predictions import read_predictions, read_submission_archive
+from afrisenti_tasks.results.readers.samples import DocumentCache
 from afrisenti_tasks.results.run import Run, Track, sort_tracks
 from afrisenti_tasks.utils.paths import expand_user_path
 
@@ -75,11 +75,11 @@ def load_runs(
 ) -> list[Run]:
     """Load every run in `path`, such as all runs of a sweep. The arguments are `load_run`'s."""
     runs: list[Run] = []
-    documents: dict[Hashable, list[Document]] = {}
+    documents: DocumentCache = {}
     for source in _parse_sources(path):
         name = str(source) if isinstance(source, Path) else "The result of simple_evaluate"
         try:
-            found = [_share_documents(r, documents) for r in _read_runs(source, language, columns)]
+            found = list(_read_runs(source, language, columns, documents))
         except OSError as error:
             cause = error.strerror or error
             raise AfriSentiError(f"Cannot read {error.filename or name}: {cause}.") from None
@@ -113,12 +113,14 @@ def _parse_sources(path: RunPaths) -> list[_Source]:
     return [value if isinstance(value, Mapping) else expand_user_path(value) for value in values]
 
 
-def _read_runs(source: _Source, language: str | None, columns: ColumnOptions) -> Iterator[Run]:
+def _read_runs(
+    source: _Source, language: str | None, columns: ColumnOptions, documents: DocumentCache
+) -> Iterator[Run]:
     if not isinstance(source, Path):
         yield from convert_harness_results(source)
     elif source.is_dir():
         if harness_files := find_harness_files(source):
-            yield from (run for file in harness_files for run in read_harness_runs(file))
+            yield from (run for file in harness_files for run in read_harness_runs(file, documents))
         elif files := sorted(source.glob("pred_*")):
             tracks = dict(read_predictions(file, None, columns) for file in files)
             if len(tracks) < len(files):
@@ -129,7 +131,7 @@ def _read_runs(source: _Source, language: str | None, columns: ColumnOptions) ->
     elif source.suffix.lower() == ".zip":
         yield _build_predictions_run(source, read_submission_archive(source, columns))
     elif is_harness_file(source):
-        yield from read_harness_runs(source)
+        yield from read_harness_runs(source, documents)
     else:
         name, track = read_predictions(source, language and resolve_track(language), columns)
         yield _build_predictions_run(source, {name: track})
@@ -141,15 +143,6 @@ def _build_predictions_run(path: Path, tracks: dict[str, Track]) -> Run:
         protocol = track.identity.protocol | {"split": track.split}
         track.identity = replace(track.identity, model=model, language=name, protocol=protocol)
     return Run(str(path), str(path), tracks)
-
-
-def _share_documents(run: Run, documents: dict[Hashable, list[Document]]) -> Run:
-    """Keep one copy of the documents that several runs scored, which take most of the memory."""
-    for track in run.tracks.values():
-        shared = documents.setdefault((track.column_key, len(track.documents)), track.documents)
-        if shared == track.documents:
-            track.documents = shared
-    return run
 
 
 def _get_run_key(run: Run) -> Hashable:

@@ -55,7 +55,7 @@ def align_tracks(
     if len(label_sets := {frozenset(track.labels) for track in tracks}) > 1:
         lists = " and ".join(sorted(f"({', '.join(sorted(labels))})" for labels in label_sets))
         raise AfriSentiError(f"Expected one label set in {name}, got {lists}.")
-    if all(track.documents is tracks[0].documents for track in tracks):
+    if all(track.documents == tracks[0].documents for track in tracks):
         return list(tracks)
     indices = [{doc["id"]: index for index, doc in enumerate(track.documents)} for track in tracks]
     all_ids = sorted(set().union(*indices))

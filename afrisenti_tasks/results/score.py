@@ -1,6 +1,8 @@
 """Computation of a run's scores."""
 
+import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
 import numpy as np
@@ -57,14 +59,18 @@ def score_run(
         option_notes.append(CALIBRATION_NOTE)
     if agreement:
         option_notes.append(AGREEMENT_NOTE)
-    replicates = {
-        name: resample_scores(name, track, metrics.compute_weighted_f1)
-        for name, track in run.tracks.items()
-    }
-    scores = {
-        name: _score_track(track, replicates[name], unseen_tracks.get(name), calibrate, agreement)
-        for name, track in run.tracks.items()
-    }
+
+    def score_track(name: str) -> tuple[TrackScores, metrics.Scores]:
+        track = run.tracks[name]
+        replicates = resample_scores(name, track, metrics.compute_weighted_f1)
+        return _score_track(
+            track, replicates, unseen_tracks.get(name), calibrate, agreement
+        ), replicates
+
+    with ThreadPoolExecutor(os.cpu_count()) as executor:  # the bootstrap releases the GIL
+        results = dict(zip(run.tracks, executor.map(score_track, run.tracks), strict=True))
+    scores = {name: result[0] for name, result in results.items()}
+    replicates = {name: result[1] for name, result in results.items()}
     means = {
         mean_name: _average_scores({name: scores[name] for name in members}, replicates)
         for mean_name, members in list_mean_members(run.tracks).items()

@@ -20,7 +20,7 @@ _QUOTING = re.compile(r"""[\s"'\\]""")  # differs between readers of the TSV fil
 
 
 def join_builtin_samples(
-    task: str, samples: Sequence[Sample[Any]], config: Mapping[str, Any], seed: int | None
+    task: str, samples: Sequence[Sample], config: Mapping[str, Any], seed: int | None
 ) -> RunIdentity:
     """Replace each sample's row, which has no ID, with its official document.
 

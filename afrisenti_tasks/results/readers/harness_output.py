@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.identity import ModelIdentity, RunIdentity, select_model_arguments
 from afrisenti_tasks.benchmark.signature import format_signature
 from afrisenti_tasks.errors import AfriSentiError, escape_control_characters
@@ -18,6 +17,7 @@ from afrisenti_tasks.results.names import get_natural_key
 from afrisenti_tasks.results.readers import legacy
 from afrisenti_tasks.results.readers.builtin import BUILTIN_TASK_PATTERN, join_builtin_samples
 from afrisenti_tasks.results.readers.samples import (
+    DocumentCache,
     Sample,
     build_track,
     infer_identity,
@@ -97,7 +97,7 @@ def get_timestamp(path: str | Path) -> str:
     return match[1] if (match := _TIMESTAMP_PATTERN.search(str(path))) else ""
 
 
-def read_harness_runs(path: Path) -> list[Run]:
+def read_harness_runs(path: Path, documents: DocumentCache) -> list[Run]:
     """Return the runs in the results file or samples file `path`, or none for other tasks."""
     is_results_file = path.suffix == ".json"
     results_path = path if is_results_file else _find_results_file(path)
@@ -108,10 +108,7 @@ def read_harness_runs(path: Path) -> list[Run]:
         paths = {_get_task_name(path): path}
         results.config.token_usage = None  # it is not recorded per task
     results.model_source = results.model_source or path.resolve().parent.name
-    samples = (
-        (task, read_samples_file(file, _get_sample_type(task)), file)
-        for task, file in paths.items()
-    )
+    samples = ((task, read_samples_file(file, documents), file) for task, file in paths.items())
     return _build_runs(results, samples, str(path), _read_sweep_file(path.with_name("sweep.json")))
 
 
@@ -120,14 +117,7 @@ def convert_harness_results(value: Mapping[str, Any]) -> list[Run]:
     try:
         results = _convert_results(value)
         samples = [
-            (
-                task,
-                [
-                    msgspec.convert(s, _get_sample_type(task), strict=False)
-                    for s in value["samples"][task]
-                ],
-                task,
-            )
+            (task, msgspec.convert(value["samples"][task], list[Sample], strict=False), task)
             for task in results.configs
         ]
     except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
@@ -142,7 +132,7 @@ def convert_harness_results(value: Mapping[str, Any]) -> list[Run]:
 
 def _build_runs(
     results: _Results,
-    samples: Iterable[tuple[str, list[Sample[Any]], object]],
+    samples: Iterable[tuple[str, list[Sample], object]],
     source: str,
     sweep: _SweepFile,
 ) -> list[Run]:
@@ -170,7 +160,7 @@ def _build_runs(
 def _build_track(
     results: _Results,
     task: str,
-    samples: list[Sample[Any]],
+    samples: list[Sample],
     source: object,
     old_model: ModelIdentity,
 ) -> Track:
@@ -199,7 +189,7 @@ def _build_track(
 
 
 def _read_identity(
-    results: _Results, task: str, samples: list[Sample[Any]], old_model: ModelIdentity
+    results: _Results, task: str, samples: list[Sample], old_model: ModelIdentity
 ) -> RunIdentity:
     config, limit = results.configs.get(task) or {}, results.config.limit
     if stored_identity := config.get("metadata", {}).get("identity"):
@@ -220,10 +210,6 @@ def _read_identity(
     return (
         replace(identity, model=old_model, protocol=protocol, limit=limit) if config else identity
     )
-
-
-def _get_sample_type(task: str) -> type[Sample[Any]]:
-    return Sample[dict[str, Any]] if BUILTIN_TASK_PATTERN.fullmatch(task) else Sample[Document]
 
 
 def _escape_names(value: Any) -> Any:

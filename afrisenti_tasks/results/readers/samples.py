@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
 import numpy as np
 
 from afrisenti_tasks.benchmark.data import parse_document_id
-from afrisenti_tasks.benchmark.documents import Document, validate_unique_ids
+from afrisenti_tasks.benchmark.documents import validate_unique_ids
 from afrisenti_tasks.benchmark.extraction import UNPARSED
 from afrisenti_tasks.benchmark.identity import RunIdentity
 from afrisenti_tasks.benchmark.languages import CUSTOM, LANGUAGES, MULTILINGUAL
@@ -21,24 +21,40 @@ from afrisenti_tasks.results.run import UNKNOWN_IDENTITY, Track
 
 MAX_SAMPLE_COUNT = 2_000_000  # per file
 _MIN_SAMPLE_BYTES = 64
-_Row = TypeVar("_Row")
+
+DocumentCache = dict[bytes, Any]  # documents take most of a run's memory, so runs share them
 
 
-class Sample(msgspec.Struct, Generic[_Row], gc=False):
-    """The fields that are used. The prompts, which are most of the file, are not decoded."""
+class _Likelihood(msgspec.Struct, array_like=True, gc=False):
+    value: float
 
-    doc: _Row
-    resps: list[list[Any]]
-    filtered_resps: list[tuple[float, Any] | str]
+
+class _Row(TypedDict):
+    """A `Document`, or a row of a built-in task."""
+
+    id: NotRequired[str]
+    language: NotRequired[str]
+    tweet: str
+    label: str | int
+
+
+class Sample(msgspec.Struct, gc=False):
+    """The fields that are used."""
+
+    filtered_resps: list[_Likelihood | str]
+    doc: Any = None
+    resps: list[list[Any]] = []
     weighted_f1: tuple[str, str | None] | None = None  # the gold label and the prediction
     unparsed: float | None = None
     truncated: float | None = None
 
 
-def read_samples_file(path: Path, sample_type: type[Sample[Any]]) -> list[Sample[Any]]:
+_DECODER = msgspec.json.Decoder(Sample, strict=False)  # lm-eval logs numbers as strings
+
+
+def read_samples_file(path: Path, documents: DocumentCache) -> list[Sample]:
     """Return the samples in `path`, in the order of its lines."""
-    decoder = msgspec.json.Decoder(sample_type, strict=False)  # lm-eval logs numbers as strings
-    samples = []
+    samples: list[Sample] = []
     with path.open("rb", buffering=2**20) as file:
         # Counting the lines takes a small fraction of the time of decoding them.
         may_exceed_limit = path.stat().st_size > _MIN_SAMPLE_BYTES * MAX_SAMPLE_COUNT
@@ -48,9 +64,11 @@ def read_samples_file(path: Path, sample_type: type[Sample[Any]]) -> list[Sample
         for line_number, line in enumerate(file, start=1):
             if line.isspace():
                 continue
+            # `resps` is needed for generated text, and for `_infer_version`.
+            needs_responses = not samples or len(samples[0].filtered_resps) == 1
             try:
-                samples.append(decoder.decode(line.removeprefix(codecs.BOM_UTF8)))
-            except (ValueError, msgspec.DecodeError):
+                samples.append(_decode_line(line, needs_responses, documents))
+            except (ValueError, LookupError, msgspec.DecodeError):
                 raise AfriSentiError(
                     f"{path}, line {line_number}: expected a sample of an afrisenti task, "
                     "got a truncated line or another task's sample."
@@ -60,11 +78,31 @@ def read_samples_file(path: Path, sample_type: type[Sample[Any]]) -> list[Sample
     return samples
 
 
-def infer_identity(samples: Iterable[Sample[Document]], task: str) -> RunIdentity:
+def _decode_line(line: bytes, needs_responses: bool, documents: DocumentCache) -> Sample:
+    """Skip the prompts, which are most of a line, and a document that was decoded before.
+
+    A key cannot match inside a string, whose quotation marks are escaped.
+    """
+    start = line.find(b', "arguments": ')
+    end = line.rfind(b', "resps": ' if needs_responses else b', "filtered_resps": ')
+    if not 0 < start < end:  # the file was reformatted
+        sample = _DECODER.decode(line.removeprefix(codecs.BOM_UTF8))
+        sample.doc = msgspec.convert(sample.doc, _Row)
+        return sample
+    sample, head = _DECODER.decode(b"{" + line[end + 1 :]), line[:start]
+    if (document := documents.get(head)) is None:
+        fields = msgspec.json.decode(head.removeprefix(codecs.BOM_UTF8) + b"}")
+        document = documents[head] = msgspec.convert(fields["doc"], _Row)
+    sample.doc = document
+    return sample
+
+
+def infer_identity(samples: Iterable[Sample], task: str) -> RunIdentity:
     """Return the data and the language of `samples`. `task` is empty for a renamed file."""
-    documents = sorted((sample.doc for sample in samples), key=lambda document: document["id"])
+    documents = [sample.doc for sample in samples]
     language, origin = documents[0]["language"], parse_document_id(documents[0]["id"])
     if task.endswith(CUSTOM) or language not in LANGUAGES or origin is None:
+        documents.sort(key=lambda document: document["id"])
         protocol = {"data": f"file#{compute_short_hash(documents)}", "split": CUSTOM}
         language = escape_control_characters(language)
         return replace(UNKNOWN_IDENTITY, dataset=CUSTOM, language=language, protocol=protocol)
@@ -77,18 +115,19 @@ def infer_identity(samples: Iterable[Sample[Document]], task: str) -> RunIdentit
 
 
 def build_track(
-    samples: list[Sample[Document]], identity: RunIdentity, signature: str | None, source: object
+    samples: list[Sample], identity: RunIdentity, signature: str | None, source: object
 ) -> Track:
     """Return the track of `samples`, sorted by ID. `source` names them in an error message."""
-    validate_unique_ids((sample.doc["id"] for sample in samples), source)
-    samples = sorted(samples, key=lambda sample: sample.doc["id"])
-    track = Track([sample.doc for sample in samples], [], identity.protocol["split"], None)
-    track.identity, track.signature = identity, signature
+    track = Track([], [], identity.protocol["split"], None, identity=identity, signature=signature)
     version = identity.protocol.get("v", "")
     try:
         track.version = int(version) if version.isdecimal() else _infer_version(samples[0])
+        ids = [sample.doc["id"] for sample in samples]
+        validate_unique_ids(ids, source)
+        samples = [samples[index] for index in sorted(range(len(ids)), key=ids.__getitem__)]
+        track.documents = [sample.doc for sample in samples]
         _read_outputs(track, samples)
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise AfriSentiError(
             f"{source}: expected samples with the labels {', '.join(identity.labels)}, got another "
             "task's samples or edited ones. Other labels need the run's results file."
@@ -96,33 +135,33 @@ def build_track(
     return track
 
 
-def _read_outputs(track: Track, samples: list[Sample[Document]]) -> None:
+def _read_outputs(track: Track, samples: list[Sample]) -> None:
     outputs: list[Any] = [sample.filtered_resps for sample in samples]
-    if len(outputs[0]) == 1:
+    (output_count,) = set(map(len, outputs))
+    if output_count == 1:
         # Extraction depends on the prompt, so the label that the task logged is authoritative.
         predictions = [None if label == UNPARSED else label for (label,) in outputs]
         track.responses = [str(sample.resps[0][0]) for sample in samples]
         if samples[0].truncated is not None:
             track.truncated = [bool(sample.truncated) for sample in samples]
     else:
-        rows = [[value for value, _ in output] for output in outputs]
-        track.log_likelihoods = np.array(rows, np.float64).reshape(len(rows), len(track.labels))
+        values = np.array([likelihood.value for output in outputs for likelihood in output])
+        track.log_likelihoods = rows = values.reshape(len(outputs), len(track.labels))
         predictions = [
             sample.weighted_f1[1]
             if sample.weighted_f1
-            else track.predict_label(sample.doc["id"], row)
-            for sample, row in zip(samples, rows, strict=True)
+            else track.predict_label(sample.doc["id"], rows[index].tolist())
+            for index, sample in enumerate(samples)
         ]
     # This validates and escapes each label, and makes equal labels one object.
-    labels = {label: label for label in track.labels}
-    names = {*track.gold_labels, *filter(None, predictions)}
-    labels |= {name: labels[escape_control_characters(name)] for name in names}
-    track.predictions = [None if label is None else labels[label] for label in predictions]
-    for document in track.documents:
-        document["label"] = labels[document["label"]]
+    labels: dict[str | None, Any] = {label: label for label in (*track.labels, None)}
+    if unknown_labels := {*track.gold_labels, *predictions} - labels.keys():
+        labels |= {label: labels[escape_control_characters(label)] for label in unknown_labels}
+        track.documents = [doc | {"label": labels[doc["label"]]} for doc in track.documents]
+    track.predictions = list(map(labels.__getitem__, predictions))
 
 
-def _infer_version(sample: Sample[Document]) -> int:
+def _infer_version(sample: Sample) -> int:
     """Distinguish version 3 from earlier likelihood samples, for a file without a task version."""
     has_spellings = any(len(spellings) > 1 for spellings in sample.resps)
     return 3 if has_spellings or sample.unparsed is not None else 2
