@@ -45,7 +45,7 @@ def run_report_command(
         ),
     ] = None,
     metric: Annotated[
-        Literal["weighted_f1", "macro_f1", "acc"], typer.Option(help="Metric of the table.")
+        Literal["weighted_f1", "macro_f1", "acc", "nll"], typer.Option(help="Metric of the table.")
     ] = "weighted_f1",
     all_runs: Annotated[
         bool, typer.Option("--all-runs", help="List every run, not means over prompts and seeds.")
@@ -54,6 +54,13 @@ def run_report_command(
         list[str] | None,
         typer.Option("--name", metavar="OLD=NEW", help="Rename a model or a row. Repeatable."),
     ] = None,
+    published: Annotated[bool, typer.Option(help="Add the published systems.")] = True,
+    agreement: Annotated[
+        bool, typer.Option("--agreement", help="Add the annotators' score, and the same cases.")
+    ] = False,
+    curve: Annotated[
+        bool, typer.Option("--curve", help="Plot against the number in the checkpoints' names.")
+    ] = False,
     language: LanguageOption = None,
     only: OnlyOption = None,
     text_column: TextColumnOption = None,
@@ -64,11 +71,20 @@ def run_report_command(
 ) -> None:
     """Tabulate runs beside the published systems, as a page, a plot or a table for a paper."""
     from afrisenti_tasks.results.loading import load_runs
-    from afrisenti_tasks.results.report import build_report
+    from afrisenti_tasks.results.report.builder import build_report, validate_run_count
     from afrisenti_tasks.results.report.formats import write_report
 
     columns = parse_column_options(text_column, label_column, label_map)
-    report = build_report(load_runs(runs, language, only, columns), metric, all_runs, names or ())
+    validate_run_count(runs)
+    report = build_report(
+        load_runs(runs, language, only, columns),
+        metric,
+        all_runs,
+        names or (),
+        published=published,
+        agreement=agreement,
+        curve=curve,
+    )
     output_paths = output_paths or ([] if predictions_path else [Path("report.html")])
     write_report(report, output_paths, predictions_path, force)
     if as_json:

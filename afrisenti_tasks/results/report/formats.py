@@ -18,17 +18,7 @@ from afrisenti_tasks.utils.tables import Table, validate_output_suffix
 def write_report(
     report: Report, paths: Sequence[Path], predictions_path: Path | None = None, force: bool = False
 ) -> None:
-    """Write `report` to every path, or to none if any cannot be written.
-
-    Args:
-        report: The result of `build_report`.
-        paths: The pages, tables and plots to write.
-        predictions_path: The file for every tweet with each run's prediction, if any.
-        force: Whether to overwrite existing files.
-
-    Raises:
-        AfriSentiError: A suffix is unknown, or a file exists while `force` is false.
-    """
+    """Write `report` to every path, or to none if any cannot be written."""
     contents: dict[Path, str | bytes | Table] = {}
     if predictions_path:
         validate_output_suffix(predictions_path)
@@ -51,7 +41,7 @@ def _render_report(report: Report, path: Path) -> str | bytes:
         case ".tex":
             return render_latex(report, "tab:" + re.sub(r"[^A-Za-z0-9]+", "-", path.stem))
         case ".pdf" | ".svg" | ".png" as suffix:
-            return render_plot(report, suffix.removeprefix("."), report.caveats)
+            return render_plot(report, suffix.removeprefix("."))
     raise AfriSentiError(
         f"--output must end in .html, .md, .csv, .tex, .pdf, .svg or .png, got {str(path)!r}."
     )

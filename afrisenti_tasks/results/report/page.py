@@ -1,77 +1,71 @@
 """The report as one self-contained HTML page."""
 
-import heapq
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from more_itertools import roundrobin, take
 
-from afrisenti_tasks.benchmark.documents import LABELS, Document
-from afrisenti_tasks.results.report import table
+from afrisenti_tasks.benchmark.documents import Document
+from afrisenti_tasks.errors import escape_control_characters
+from afrisenti_tasks.results.report import plot, table
 from afrisenti_tasks.results.report.model import Report
-from afrisenti_tasks.results.report.plot import render_plot
 from afrisenti_tasks.results.run import Run, Track
 from afrisenti_tasks.results.text import format_percent
 
 ERRORS_PER_RUN = 14
-
-
-class _PredictionError(NamedTuple):
-    document: Document
-    prediction: str | None
-    confidence: float | None
-    response: str | None
+MAX_DETAILED_RUN_COUNT = 200
 
 
 def render_html(report: Report) -> str:
     """Render `report` as a page that has no scripts and loads no other file."""
     environment = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        # The `escape` filter yields a subclass of `str`, so a tweet keeps its line breaks.
+        finalize=lambda value: escape_control_characters(value) if type(value) is str else value,
     )
     environment.filters |= {
         "percent": format_percent,
-        "deviations": table.format_deviations,
+        "score": report.format_score,
+        "marks": table.format_marks,
+        "lines": partial(table.format_cell_lines, report),
         "direction": _detect_text_direction,
         "errors": _select_errors,
     }
-    svg = render_plot(report, "svg").decode()
+    has_plot = plot.count_plotted_systems(report) <= plot.MAX_SYSTEM_COUNT
+    svg = plot.render_plot(report, "svg").decode() if has_plot else ""
     return environment.get_template("page.html").render(
         report=report,
-        titles=report.column_titles,
+        columns=report.displayed_columns,
+        sections=Counter(column.section for column in report.displayed_columns),
         caption=table.format_caption(report),
-        has_intervals=any(cell.interval for row in report.rows for cell in row.cells.values()),
-        significance_mark=table.SIGNIFICANCE_MARK,
         sources=table.format_sources(report),
-        svg=svg[svg.index("<svg") :],
-        labels=LABELS,
+        svg=svg[svg.find("<svg") :],
+        detailed_runs=report.runs[:MAX_DETAILED_RUN_COUNT],
     )
 
 
-def _select_errors(run: Run) -> list[_PredictionError]:
+def _select_errors(run: Run) -> list[object]:
     """Alternate between tracks, or the one with the most extreme values would fill the list."""
     return take(ERRORS_PER_RUN, roundrobin(*map(_iterate_errors, run.tracks.values())))
 
 
-def _iterate_errors(track: Track) -> Iterator[_PredictionError]:
-    """Yield wrong predictions, the most confident first if there are log-likelihoods."""
+def _iterate_errors(track: Track) -> Iterator[tuple[Document, str | None, float, str | None]]:
+    """Yield each wrong prediction's document, label, confidence and response, by confidence."""
     confidences = np.zeros(len(track.documents))
-    if track.log_likelihoods is not None:
-        values = np.array(track.log_likelihoods)
-        with np.errstate(invalid="ignore"):  # three -inf values give NaN, which becomes 0
-            log_confidences = values.max(axis=1) - np.logaddexp.reduce(values, axis=1)
-        confidences = np.nan_to_num(np.exp(log_confidences))
-    error_indices = (i for i, gold in enumerate(track.gold_labels) if gold != track.predictions[i])
-    for index in heapq.nlargest(ERRORS_PER_RUN, error_indices, key=confidences.item):
-        yield _PredictionError(
-            track.documents[index],
-            track.predictions[index],
-            confidences[index] or None,
-            track.responses[index] if track.responses else None,
-        )
+    if (values := track.log_likelihoods) is not None:
+        with np.errstate(invalid="ignore"):  # a row of -inf gives NaN, which becomes 0
+            confidences = np.nan_to_num(np.exp(values.max(1) - np.logaddexp.reduce(values, axis=1)))
+    for index in np.argsort(-confidences, kind="stable"):
+        document, prediction = track.documents[index], track.predictions[index]
+        if prediction != document["label"]:
+            response = track.responses[index] if track.responses else None
+            yield document, prediction, confidences[index], response
 
 
 def _detect_text_direction(text: str) -> str:

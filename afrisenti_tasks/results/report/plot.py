@@ -1,110 +1,142 @@
-"""The main table as a dot plot, with a panel per column and a labelled line per system."""
+"""The table as a figure with a panel per column: a dot plot, or curves over training steps."""
 
 import io
-import math
 import textwrap
-from collections.abc import Sequence
-from typing import Any
+from itertools import cycle
+from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.typing import ColorType
 
-from afrisenti_tasks.results.report.model import Report, Row
+from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.results.report import table
+from afrisenti_tasks.results.report.columns import Column
+from afrisenti_tasks.results.report.model import METRIC_TITLES, Cell, Report, ReportRow
 
-_COLORBLIND_PALETTE = (
-    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c510a",
-)  # fmt: skip
-_PUBLISHED_COLOR = "#666666"
-_MAX_PANELS_PER_LINE = 6
-_MAX_NAME_LINE_LENGTH = 60
-_FONT_SIZE = 7.5
-# In inches.
-_PANEL_WIDTH = 0.85
-_MIN_PANELS_WIDTH = 3
-_CHARACTER_WIDTH = 0.058
-_TEXT_LINE_HEIGHT = 0.115
-_PANEL_MARGIN_HEIGHT = 0.4
-_PANEL_PADDING = 0.08  # on each side, between the tick labels of adjacent panels
-_STYLE: dict[Any, Any] = {
-    "figure.constrained_layout.w_pad": _PANEL_PADDING,
-    "font.size": _FONT_SIZE,
-    "text.parse_math": False,  # a "$" in a name is text
-    "pdf.fonttype": 42,  # publishers reject Type 3 fonts
-    "svg.fonttype": "none",
-    "svg.hashsalt": "afrisenti",
+MAX_SYSTEM_COUNT = 200
+_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c510a")
+_FLAG_STYLES = {
+    "collapsed": ("o", "Collapsed"),
+    "low_label_probability": ("^", "Improbable labels"),
 }
+_FIGURE_WIDTH, _LINE_HEIGHT = 7, 0.12  # in inches
 # Without a date, the same runs give the same bytes.
-_METADATA = {
-    "svg": dict.fromkeys(["Date", "Creator", "Format", "Type"]),
-    "pdf": {"CreationDate": None},
-}
-_LEGEND = (
-    "A line is the 95% bootstrap interval of a single run. Ticks are the runs behind a mean. The "
-    "dashed line is the majority-class baseline, and a gray diamond is a published score."
-)
+_METADATA = {"svg": dict.fromkeys(["Date", "Creator", "Type"]), "pdf": {"CreationDate": None}}
 
 
-def render_plot(report: Report, image_format: str, footnotes: Sequence[str] = ()) -> bytes:
-    """Render the main table of `report` as `pdf`, `svg` or `png`, with `footnotes` below it."""
-    output = io.BytesIO()
-    with mpl.rc_context(_STYLE):
-        figure = _draw_figure(report, footnotes)
-        figure.savefig(output, format=image_format, dpi=200, metadata=_METADATA.get(image_format))
+def render_plot(report: Report, image_format: str) -> bytes:
+    """Render the figure as `pdf`, `svg` or `png`. It has a legend, but no caption."""
+    if (count := count_plotted_systems(report)) > MAX_SYSTEM_COUNT:
+        raise AfriSentiError(f"A plot takes at most {MAX_SYSTEM_COUNT} systems, got {count:,}.")
+    output, is_partial = io.BytesIO(), any(run.run.is_partial for run in report.runs)
+    is_dev = all(track.split == "dev" for run in report.runs for track in run.tracks.values())
+    label = METRIC_TITLES[report.metric] + ", dev split" * is_dev + ", partial runs" * is_partial
+    has_published = not (is_partial or report.curves)
+    rows = report.select_rows("system", "human", *["published"] * has_published)
+    with mpl.rc_context(fname=Path(__file__).with_suffix(".mplstyle")):
+        figure = Figure(layout="constrained")
+        height = _draw_panels(figure, report, rows)
+        figure.supxlabel("Step" if report.curves else label)
+        if report.curves:
+            figure.supylabel(textwrap.fill(label, 28), ma="center")
+        entries = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+        handles = {textwrap.fill(text, 55): handle for pairs in entries for handle, text in pairs}
+        column_count = 2 if report.curves else 5
+        figure.legend(handles.values(), handles, loc="outside upper center", ncols=column_count)
+        figure.set_size_inches(_FIGURE_WIDTH, height + 0.4 + 0.2 * len(handles) / column_count)
+        figure.savefig(output, format=image_format, metadata=_METADATA.get(image_format))
     return output.getvalue()
 
 
-def select_colors(count: int) -> list[ColorType]:
-    """Return `count` distinct colors. Neighbors differ strongly in hue."""
-    if count <= len(_COLORBLIND_PALETTE):
-        return list(_COLORBLIND_PALETTE[:count])
-    hues = np.arange(count) * (3 - math.sqrt(5)) / 2 % 1  # steps of the golden angle
-    return [mpl.colors.to_hex(tuple(mpl.colors.hsv_to_rgb((hue, 0.9, 0.7)))) for hue in hues]
+def count_plotted_systems(report: Report) -> int:
+    """Count the evaluated systems, of which all the checkpoints of a curve are one."""
+    return len(report.select_rows("system")) - sum(len(c) - 1 for c in report.curves.values())
 
 
-def _draw_figure(report: Report, footnotes: Sequence[str]) -> Figure:
-    rows, titles = [row for row in report.rows if row.kind != "baseline"], report.column_titles
-    names = [textwrap.wrap(row.name, _MAX_NAME_LINE_LENGTH) for row in rows]
-    heights = np.array([len(lines) + 0.15 for lines in names])  # in lines of text
+def _draw_panels(figure: Figure, report: Report, rows: list[ReportRow]) -> float:
+    """Draw a panel for each column, and return the height of all panels in inches."""
+    lines = table.split_columns(report, 4 if report.curves else 6 if len(rows) <= 12 else 9)
+    rows_by_line = [table.select_scored_rows(rows, columns) for columns in lines]
+    heights = [1.3 if report.curves else _measure_rows(rows).sum() for rows in rows_by_line]
+    grid = figure.add_gridspec(len(lines), max(map(len, lines)), height_ratios=heights)
+    for line_index, (columns, line_rows) in enumerate(zip(lines, rows_by_line, strict=True)):
+        for index, column in enumerate(columns):
+            axes = figure.add_subplot(grid[line_index, index])
+            has_section = len(report.sections) > 1
+            axes.set_title((textwrap.fill(column.section, 16) + "\n") * has_section + column.title)
+            if cell := report.baseline.cells.get(column.name):
+                draw_line = axes.axhline if report.curves else axes.axvline
+                draw_line(
+                    report.scale * cell.score, c="k", ls="--", lw=0.7, label=report.baseline.name
+                )
+            if report.curves:
+                _draw_curves(axes, report, column, rows)
+            else:
+                _draw_dots(axes, report, column, line_rows, has_labels=index == 0)
+    return sum(heights) + (0.4 + 0.2 * has_section) * len(lines)
+
+
+def _draw_dots(
+    axes: Axes, report: Report, column: Column, rows: list[ReportRow], has_labels: bool
+) -> None:
+    heights = _measure_rows(rows)
     positions = np.cumsum(heights) - heights / 2
-    line_count = math.ceil(len(titles) / _MAX_PANELS_PER_LINE)
-    panels_per_line = math.ceil(len(titles) / line_count)
-    name_width = _CHARACTER_WIDTH * max(len(line) for lines in names for line in lines)
-    width = name_width + max(_PANEL_WIDTH * panels_per_line, _MIN_PANELS_WIDTH)
-    footer = [f"{report.title}. {_LEGEND}", *footnotes]
-    footer = [
-        line for text in footer for line in textwrap.wrap(text, int(width / _CHARACTER_WIDTH))
-    ]
-    panel_height = _TEXT_LINE_HEIGHT * heights.sum() + _PANEL_MARGIN_HEIGHT
-    height = line_count * panel_height + _TEXT_LINE_HEIGHT * (len(footer) + 1)
-    figure = Figure(figsize=(width, height), layout="constrained")
-    figure.supxlabel("\n".join(footer), x=0.01, ha="left", fontsize=_FONT_SIZE)
-    colors = select_colors(sum(row.kind == "system" for row in rows))
-    colors += [_PUBLISHED_COLOR] * (len(rows) - len(colors))
-    for index, (column, title) in enumerate(titles.items()):
-        axes = figure.add_subplot(line_count, panels_per_line, index + 1)
-        axes.set_title(title, fontsize=_FONT_SIZE + 1, pad=3)
-        axes.set(xlim=(-3, 103), ylim=(heights.sum(), 0), xticks=[0, 50, 100], yticks=[])
-        if index % panels_per_line == 0:
-            axes.set_yticks(positions, list(map("\n".join, names)))
-        axes.tick_params(axis="y", length=0)
-        axes.spines[["top", "right", "left"]].set_visible(False)
-        axes.hlines(positions, 0, 100, color="#e5e5e5", linewidth=0.6, zorder=0)
-        axes.vlines([0, 25, 50, 75, 100], 0, heights.sum(), "#e5e5e5", linewidth=0.6, zorder=0)
-        baseline = 100 * report.baseline.cells[column].score
-        axes.axvline(baseline, color="black", linestyle="--", linewidth=0.7)
-        for row, position, color in zip(rows, positions, colors, strict=True):
-            if column in row.cells:
-                _draw_cell(axes, row, column, position, color)
-    return figure
+    axes.set(ylim=(heights.sum(), 0), yticks=[])
+    if has_labels:
+        axes.set_yticks(positions, list(map(_wrap_title, rows)))
+    if report.scale == 100:
+        axes.set(
+            xlim=(-5, 105), xticks=[25, 75] if axes.get_position().width < 0.08 else [0, 50, 100]
+        )
+    axes.hlines(positions, 0, 1, "#e5e5e5", lw=0.8, transform=axes.get_yaxis_transform(), zorder=0)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    colors = dict(zip((row.name for row in report.rows), cycle(_COLORS), strict=False))
+    for row, y in zip(rows, positions, strict=True):
+        if (cell := row.cells.get(column.name)) is None:
+            continue
+        marker, color = ("o", colors[row.name]) if row.kind == "system" else ("D", "#555555")
+        for values, style, text in (
+            (cell.interval, "-", "95% interval"),
+            (cell.run_scores, "|", "Run"),
+        ):
+            if values:
+                x = report.scale * np.array(values)
+                axes.plot(x, [y] * len(x), style, color=color, ms=5, label=text)
+        axes.plot(report.scale * cell.score, y, marker, color=color)
+        _draw_flags(axes, cell, report.scale * cell.score, y)
 
 
-def _draw_cell(axes: Axes, row: Row, column: str, position: float, color: ColorType) -> None:
-    cell = row.cells[column]
-    for scores, style in ((cell.interval, "-"), (cell.run_scores, "|")):
-        if scores:
-            values = 100 * np.array(scores)
-            axes.plot(values, [position] * len(values), style, color=color, ms=5, lw=1, mew=0.6)
-    axes.plot(100 * cell.score, position, "o" if row.kind == "system" else "D", color=color, ms=3)
+def _draw_curves(axes: Axes, report: Report, column: Column, rows: list[ReportRow]) -> None:
+    """A row that is no checkpoint of a curve, such as the base model, is a horizontal line."""
+    styles = cycle({"color": color, "marker": marker} for marker in "osDv" for color in _COLORS)
+    axes.locator_params(axis="x", nbins=4, integer=True)
+    for (name, points), style in zip(report.curves.items(), styles, strict=False):
+        cells = {step: r.cells[column.name] for step, r in points.items() if column.name in r.cells}
+        axes.plot(
+            list(cells), [report.scale * c.score for c in cells.values()], label=name, **style
+        )
+        for step, cell in cells.items():
+            if bounds := cell.interval or cell.run_scores:
+                axes.vlines(step, *report.scale * np.sort(bounds)[[0, -1]], style["color"], lw=0.6)
+            _draw_flags(axes, cell, step, report.scale * cell.score)
+    checkpoints = {row.name for points in report.curves.values() for row in points.values()}
+    for row, style in zip((r for r in rows if r.name not in checkpoints), styles, strict=False):
+        if column.name in row.cells:
+            score = report.scale * row.cells[column.name].score
+            axes.axhline(score, color=style["color"], linestyle=":", label=row.title)
+
+
+def _draw_flags(axes: Axes, cell: Cell, x: float, y: float) -> None:
+    for marker, label in map(_FLAG_STYLES.__getitem__, cell.flags):
+        axes.plot(x, y, marker, color="black", mfc="none", ms=6.5, label=label)
+
+
+def _wrap_title(row: ReportRow) -> str:
+    return textwrap.fill(row.title, 36)
+
+
+def _measure_rows(rows: list[ReportRow]) -> np.ndarray:
+    return _LINE_HEIGHT * np.array([_wrap_title(row).count("\n") + 1.2 for row in rows])

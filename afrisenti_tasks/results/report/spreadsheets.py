@@ -7,14 +7,11 @@ from typing import Any
 
 from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.extraction import UNPARSED
-from afrisenti_tasks.results.report.model import Cell, Report, Row
-from afrisenti_tasks.results.text import format_percent
+from afrisenti_tasks.errors import escape_control_characters
+from afrisenti_tasks.results.report.model import Cell, Report
 from afrisenti_tasks.utils.tables import Table, escape_formula
 
-# Scripts find rows and columns by name and position, so these stay as version 0.2 wrote them.
-_BASELINE_NAME = "Best constant label"
-_APPENDED_COLUMNS = ("subtask_c",)
-_COLUMN_SUFFIXES = ("", "_low", "_high")
+_BASELINE_NAME = "Best constant label"  # documented, so scripts select the row by this name
 _STATISTIC_NAMES = {
     "mean": "mean",
     "sd": "sd",
@@ -24,16 +21,24 @@ _STATISTIC_NAMES = {
 
 
 def render_csv(report: Report) -> str:
-    """Render a row for each run, each statistic of a group, the baseline and each publication."""
-    first_columns = [column for column in report.columns if column not in _APPENDED_COLUMNS]
-    last_columns = [column for column in report.columns if column in _APPENDED_COLUMNS]
-    header = ["system", *_add_suffixes(first_columns), "source", "notes"]
-    lines = [header + _add_suffixes(last_columns)]
-    for row, notes in _list_rows(report):
-        first_values, last_values = (_format_cells(row, c) for c in (first_columns, last_columns))
-        lines.append([row.name, *first_values, row.source, notes, *last_values])
+    """Render a row for each run, each statistic of a group, and each reference of the table.
+
+    Flags have their own columns, so that every score is a number.
+    """
+    names = [column.name for column in report.columns]
+    score_names = [name + suffix for name in names for suffix in ("", "_low", "_high")]
+    lines = [["system", *score_names, "source", "notes", *(f"{name}_flags" for name in names)]]
+    for row_name, cells, source, notes in _list_rows(report):
+        scores, flags = [], []
+        for cell in map(cells.get, names):
+            values = [cell.score, *(cell.interval or ())] if cell else []
+            scores += [report.format_score(v, 2) for v in values] + [""] * (3 - len(values))
+            flags.append(" ".join(cell.flags) if cell else "")
+        lines.append([row_name, *scores, source, notes, *flags])
     text = io.StringIO()
-    csv.writer(text).writerows(map(escape_formula, line) for line in lines)
+    csv.writer(text).writerows(
+        map(escape_formula, map(escape_control_characters, line)) for line in lines
+    )
     return text.getvalue()
 
 
@@ -44,39 +49,34 @@ def build_predictions_table(report: Report) -> Table:
     """
     documents: dict[tuple[str, str], Document] = {}
     predictions: list[dict[tuple[str, str], str]] = [{} for _ in report.runs]
-    for track_name in report.columns:
+    for name in (column.name for column in report.columns):
         for run, run_predictions in zip(report.runs, predictions, strict=True):
-            if track := run.run.tracks.get(track_name):
+            if track := run.tracks.get(name):
                 for document, prediction in zip(track.documents, track.predictions, strict=True):
-                    documents[track_name, document["id"]] = document
-                    run_predictions[track_name, document["id"]] = prediction or UNPARSED
+                    documents[name, document["id"]] = document
+                    run_predictions[name, document["id"]] = prediction or UNPARSED
     fields = ("id", "language", "tweet", "label")
     columns: list[list[Any]] = [
-        [track_name for track_name, _ in documents],
+        [name for name, _ in documents],
         *([dict(document)[field] for document in documents.values()] for field in fields),
         *([run_predictions.get(key) for key in documents] for run_predictions in predictions),
     ]
     return Table("predictions", ["track", *fields, *(run.name for run in report.runs)], columns)
 
 
-def _list_rows(report: Report) -> Iterator[tuple[Row, str]]:
+def _list_rows(report: Report) -> Iterator[tuple[str, dict[str, Cell], str, str]]:
+    """Yield the name, the cells, the source and the notes of each row."""
     for run in report.runs:
-        notes = " ".join([*run.scores.notes, *report.protocol_caveats])
-        yield Row(run.name, "system", run.cells), notes
-    for name, run_names, statistics in report.summaries:
+        yield run.name, run.cells, "", " ".join([*run.scores.notes, *report.protocol_caveats])
+    for group in report.groups:
+        statistics = group.compute_statistics()
         for key, title in _STATISTIC_NAMES.items():
-            if cells := {c: Cell(values[key]) for c, values in statistics.items() if key in values}:
-                yield Row(f"{name}: {title} of {len(run_names)} runs", "system", cells), ""
-    yield report.baseline._replace(name=_BASELINE_NAME), ""
-    yield from ((row, "") for row in report.published_rows)
-
-
-def _add_suffixes(columns: list[str]) -> list[str]:
-    return [column + suffix for column in columns for suffix in _COLUMN_SUFFIXES]
-
-
-def _format_cells(row: Row, columns: list[str]) -> list[str]:
-    values: list[float | None] = []
-    for cell in map(row.cells.get, columns):
-        values += [cell.score, *(cell.interval or (None, None))] if cell else [None] * 3
-    return list(map(format_percent, values))
+            if cells := {
+                name: Cell(values[key], flags=group.cells[name].flags)
+                for name, values in statistics.items()
+                if key in values
+            }:
+                yield f"{group.name}: {title} of {len(group.runs)} runs", cells, "", ""
+    yield _BASELINE_NAME, report.baseline.cells, "", ""
+    for row in report.select_rows("human", "published"):
+        yield row.name, row.cells, row.source, ""

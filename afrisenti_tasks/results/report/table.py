@@ -1,16 +1,17 @@
-"""The wording of the main table that several formats share, and its plain text formats."""
+"""The wording and the layout that the table's formats share, and its plain text formats."""
 
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from more_itertools import divide
+from more_itertools import constrained_batches, divide, flatten, map_reduce
+from tabulate import tabulate
 
-from afrisenti_tasks.results.report.model import Cell, Report, Row
+from afrisenti_tasks.results.report.columns import Column
+from afrisenti_tasks.results.report.model import METRIC_TITLES, Cell, Report, ReportRow
+from afrisenti_tasks.results.report.scoring import FLAGS
 from afrisenti_tasks.results.significance import SIGNIFICANCE_LEVEL
-from afrisenti_tasks.results.text import TextTable, format_percent
+from afrisenti_tasks.results.text import TextTable
 
-SIGNIFICANCE_MARK = "†"
 _MAX_MARKDOWN_COLUMN_COUNT = 9
 _MARKDOWN_SPECIAL_PATTERN = re.compile(r"[\\`*_\[\]<>|&~$]")
 _COLUMN_DEFINITIONS = {
@@ -20,98 +21,109 @@ _COLUMN_DEFINITIONS = {
 }
 
 
-def format_deviations(cell: Cell) -> list[str]:
-    """Return the standard deviations that `cell` has: "± seeds" and then "(prompts)"."""
-    deviations = (("± {}", cell.sd_seeds), ("({})", cell.sd_prompts))
-    return [form.format(format_percent(sd, 1)) for form, sd in deviations if sd is not None]
+def format_marks(cell: Cell) -> str:
+    return "†" * cell.is_significant + "".join(FLAGS[flag][0] for flag in cell.flags)
 
 
-def format_deviation_legend(report: Report) -> list[str]:
-    """Return the sentences that explain the standard deviations in `report`."""
-    cells = [cell for row in report.rows for cell in row.cells.values()]
+def format_cell_lines(report: Report, cell: Cell | None, bold_format: str = "{}") -> list[str]:
+    """Return the marked score, and any "± sd over seeds" and "(sd over prompts)"."""
+    if cell is None:
+        return []
+    score_format = (bold_format if cell.is_best else "{}") + format_marks(cell)
+    parts = ((score_format, cell.score), ("± {}", cell.sd_seeds), ("({})", cell.sd_prompts))
+    return [form.format(report.format_score(value)) for form, value in parts if value is not None]
+
+
+def format_caption(report: Report, has_bold: bool = True) -> list[str]:
+    """Return the sentences that state the shared settings and the notation that `report` uses."""
+    cells, track_names = report.cells, {column.track_name for column in report.columns}
+    dataset = f" on {report.sections[0]}" if len(report.sections) == 1 else ""
+    definitions = [text for name, text in _COLUMN_DEFINITIONS.items() if name in track_names]
     sentences = {
+        f"{METRIC_TITLES[report.metric]}{dataset}.": True,
+        f"Every evaluated system: {', '.join(report.shared_settings)}.": report.shared_settings,
         "± is the standard deviation over seeds.": any(c.sd_seeds is not None for c in cells),
         "Parentheses give the standard deviation over prompts.": any(
             cell.sd_prompts is not None for cell in cells
         ),
+        "The best evaluated system is in bold, if it beats the baseline.": (
+            has_bold and any(cell.is_best for cell in cells)
+        ),
+        f"† Better than the second best (paired test, p < {SIGNIFICANCE_LEVEL}, uncorrected).": any(
+            cell.is_significant for cell in cells
+        ),
+        **{
+            f"{mark} {definition}.": any(name in cell.flags for cell in cells)
+            for name, (mark, definition) in FLAGS.items()
+        },
+        f"Columns: {'; '.join(definitions)}.": definitions,
     }
     return [sentence for sentence, applies in sentences.items() if applies]
 
 
-def format_caption(report: Report) -> str:
-    """Return the caption of the main table, which explains the notation that it uses."""
-    sentences = [f"{report.title} on AfriSenti.", *format_deviation_legend(report)]
-    if any(cell.is_best for row in report.rows for cell in row.cells.values()):
-        sentences.append(
-            f"The best evaluated system is in bold, with {SIGNIFICANCE_MARK} if it is "
-            f"significantly better than the second best (paired test, p < {SIGNIFICANCE_LEVEL}, "
-            "uncorrected)."
-        )
-    if definitions := [text for key, text in _COLUMN_DEFINITIONS.items() if key in report.columns]:
-        sentences.append(f"Columns: {'; '.join(definitions)}.")
-    return " ".join(sentences)
-
-
 def format_sources(report: Report) -> list[str]:
-    """Return one sentence for each source of the published rows of `report`."""
-    names_by_source: dict[str, list[str]] = {}
-    for row in report.published_rows:
-        names_by_source.setdefault(row.source, []).append(row.name)
-    return [f"{' and '.join(names)}: {source}." for source, names in names_by_source.items()]
+    rows = report.select_rows("published")
+    names_by_source = map_reduce(rows, lambda row: row.source, lambda row: row.name)
+    return [f"{'; '.join(names)}: {source}." for source, names in names_by_source.items()]
 
 
-def split_columns(columns: Sequence[str], part_count: int) -> list[list[str]]:
-    """Split `columns` into `part_count` consecutive parts of nearly equal length."""
-    return [list(part) for part in divide(part_count, columns)]
+def split_columns(
+    report: Report, max_width: int, get_width: Callable[[Column], int] = lambda _: 1
+) -> list[list[Column]]:
+    """Split the columns into panels. Only a section wider than `max_width` is split, evenly."""
+
+    def sum_widths(columns: Sequence[Column]) -> int:
+        return sum(map(get_width, columns))
+
+    parts = []
+    for columns in map_reduce(report.displayed_columns, lambda column: column.section).values():
+        for part_count in range(1, len(columns) + 1):
+            section_parts = [list(part) for part in divide(part_count, columns)]
+            if max(map(sum_widths, section_parts)) <= max_width:
+                break
+        parts += section_parts
+    panels = constrained_batches(parts, max_width, get_len=sum_widths, strict=False)
+    return [list(flatten(panel)) for panel in panels]
 
 
-def select_rows(report: Report, columns: Sequence[str]) -> list[Row]:
-    """Return the rows of `report` that have a score in one of `columns`."""
-    return [row for row in report.rows if not row.cells.keys().isdisjoint(columns)]
+def select_scored_rows(rows: Sequence[ReportRow], columns: Sequence[Column]) -> list[ReportRow]:
+    return [row for row in rows if any(column.name in row.cells for column in columns)]
 
 
 def format_terminal_table(report: Report) -> TextTable:
-    """Format the main table with each standard deviation on its own line, to keep it narrow."""
-    titles = report.column_titles
+    """Format the table with each standard deviation on its own line, to keep it narrow."""
+    columns, header = report.displayed_columns, [""]
+    for index, column in enumerate(columns):
+        starts_section = index == 0 or columns[index - 1].section != column.section
+        has_section = starts_section and len(report.sections) > 1
+        header.append(f"{column.section}\n" * has_section + column.title)
     rows = [
-        [row.name, *(_format_terminal_cell(row.cells.get(column)) for column in titles)]
+        [row.title, *("\n".join(format_cell_lines(report, row.cells.get(c.name))) for c in columns)]
         for row in report.rows
     ]
-    title = " ".join([f"{report.title}.", *format_deviation_legend(report)])
-    return TextTable(title, ["", *titles.values()], rows)
+    return TextTable("\n".join(format_caption(report, has_bold=False)), header, rows)
 
 
 def render_markdown(report: Report) -> str:
-    """Render the main table as Markdown. A wide table is split by columns into several."""
-    titles = report.column_titles
     tables = []
-    for columns in split_columns(list(titles), math.ceil(len(titles) / _MAX_MARKDOWN_COLUMN_COUNT)):
-        lines = [
-            ["System", *(_escape_markdown(titles[column]) for column in columns)],
-            ["---", *["--:"] * len(columns)],
-            *(
-                [
-                    _escape_markdown(row.name),
-                    *map(_format_markdown_cell, map(row.cells.get, columns)),
-                ]
-                for row in select_rows(report, columns)
-            ),
+    for columns in split_columns(report, _MAX_MARKDOWN_COLUMN_COUNT):
+        titles = (f"{c.section}: " * (len(report.sections) > 1) + c.title for c in columns)
+        header = ["System", *map(_escape_markdown, titles)]
+        rows = [
+            [
+                _escape_markdown(row.title),
+                *(
+                    " ".join(format_cell_lines(report, row.cells.get(c.name), "**{}**"))
+                    for c in columns
+                ),
+            ]
+            for row in select_scored_rows(report.rows, columns)
         ]
-        tables.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+        alignments = ["left", *["right"] * len(columns)]
+        tables.append(tabulate(rows, header, "pipe", colalign=alignments, disable_numparse=True))
+    caption = _escape_markdown(" ".join(format_caption(report)))
     footnotes = map(_escape_markdown, [*report.caveats, *format_sources(report)])
-    return "\n\n".join([format_caption(report), *tables, *footnotes]) + "\n"
-
-
-def _format_terminal_cell(cell: Cell | None) -> str:
-    return "\n".join([format_percent(cell.score, 1), *format_deviations(cell)]) if cell else ""
-
-
-def _format_markdown_cell(cell: Cell | None) -> str:
-    if cell is None:
-        return ""
-    score = format_percent(cell.score, 1)
-    score = (f"**{score}**" if cell.is_best else score) + SIGNIFICANCE_MARK * cell.is_significant
-    return " ".join([score, *format_deviations(cell)])
+    return "\n\n".join([caption, *tables, *footnotes]) + "\n"
 
 
 def _escape_markdown(text: str) -> str:

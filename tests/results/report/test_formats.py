@@ -1,10 +1,12 @@
 import csv
 import re
 from statistics import fmean, stdev
+from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
-from results.run_factory import convert_to_version_2, create_sweep_runs, save_custom_run
+from results.run_factory import convert_to_version_2, create_run, create_sweep_runs, save_custom_run
 from stubs import StubLM, create_noisy_lm, invoke_cli, save_run
 
 from afrisenti_tasks import AfriSentiError
@@ -12,8 +14,7 @@ from afrisenti_tasks.benchmark.data import load_split
 from afrisenti_tasks.benchmark.languages import LANGUAGES
 from afrisenti_tasks.results.report import build_report
 from afrisenti_tasks.results.report.formats import write_report
-from afrisenti_tasks.results.report.plot import select_colors
-from afrisenti_tasks.results.report.table import render_markdown
+from afrisenti_tasks.results.report.table import format_terminal_table, render_markdown
 
 
 @pytest.fixture(scope="module")
@@ -32,11 +33,11 @@ def runs_directory(tmp_path_factory):
     return directory
 
 
-def test_every_format_states_the_caveats(runs_directory, tmp_path):
-    paths = [tmp_path / f"table.{suffix}" for suffix in ("md", "csv", "tex", "html", "svg")]
+def test_every_table_states_the_caveats(runs_directory, tmp_path):
+    paths = [tmp_path / f"table.{suffix}" for suffix in ("md", "csv", "tex", "html")]
     output = invoke_cli("report", runs_directory, *(f"--output={path}" for path in paths))
     for text in (output, *(path.read_text("utf-8") for path in paths)):
-        text = " ".join(re.sub(r"</?text[^>]*>|\\", "", text).split())
+        text = " ".join(re.sub(r"\\", "", text).split())
         for expected in ("Partial run", "not zero-shot Subtask C", "unparsed", "30%"):
             assert expected in text
         for setting in ("task version", "generation settings", "system instruction"):
@@ -47,7 +48,7 @@ def test_csv_has_a_row_per_run_and_statistic(runs_directory, tmp_path):
     report = invoke_cli("report", runs_directory, "-o", tmp_path / "table.csv", "--json")
     reader = csv.DictReader((tmp_path / "table.csv").read_text("utf-8").splitlines())
     rows = {row["system"]: row for row in reader}
-    assert reader.fieldnames[::3] == ["system", "orm_high", "tir_high", "mean_high", "subtask_c"]
+    assert reader.fieldnames[1:16:3] == ["orm", "tir", "subtask_c", "mean", "source"]
     scores = [100 * run["mean"]["weighted_f1"] for run in report["runs"][:2]]
     assert rows["stub, 3-shot, seed 1, partial"]["mean"] == f"{scores[0]:.2f}"
     assert rows["stub, 3-shot, partial: mean of 2 runs"]["mean"] == f"{fmean(scores):.2f}"
@@ -89,22 +90,45 @@ def test_nothing_is_written_if_any_output_is_invalid(tmp_path):
 
 def test_markdown_splits_wide_tables_and_escapes_names():
     report = build_report(create_sweep_runs(1, LANGUAGES, "a_b|<i>"))
-    lines = render_markdown(report).splitlines()
+    lines = re.sub(" +", " ", render_markdown(report)).splitlines()
     headers = [line.strip("| ").split(" | ")[1:] for line in lines if line.startswith("| System")]
     assert list(map(len, headers)) == [9, 8]
     assert headers[0] + headers[1] == [*LANGUAGES, "mean A", "mean C", "mean"]
     cell = report.rows[1].cells["amh"]
     values = [100 * value for value in (cell.score, cell.sd_seeds, cell.sd_prompts)]
-    expected = r"| a\_b\|\<i\>, 6-shot, 3 prompts, 3 seeds | **{:.1f}** ± {:.1f} ({:.1f}) |"
+    expected = r"| a\_b\|\<i\>, 6-shot, 3 seeds | **{:.1f}** ± {:.1f} ({:.1f}) |"
     assert expected.format(*values) in "".join(lines).replace("†", "")
 
 
-def test_plot_labels_each_of_20_systems_in_a_distinct_color(tmp_path):
-    runs = create_sweep_runs(2, ["hau"], "$m{}$")[:20]
-    report = build_report(runs, all_runs=True)
-    write_report(report, [tmp_path / f"figure.{suffix}" for suffix in ("svg", "pdf", "png")])
-    svg = (tmp_path / "figure.svg").read_text("utf-8")
-    assert all(f">{row.name}</text>" in svg for row in report.rows[:20])
-    assert len({color for color in select_colors(20) if color in svg}) == 20
-    assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
-    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
+def test_flags_mark_their_cells_in_every_format(tmp_path):
+    gold = np.arange(60) % 3
+    runs = [create_run("a", {"hau": (gold, [0] * 60)}), create_run("b", {"hau": (gold, gold)})]
+    runs[1].first_track.log_likelihoods = np.eye(3)[gold] - 10
+    report = build_report(runs)
+    paths = {suffix: tmp_path / f"table.{suffix}" for suffix in ("md", "tex", "html", "csv", "svg")}
+    write_report(report, list(paths.values()))
+    texts = {suffix: path.read_text("utf-8") for suffix, path in paths.items()}
+    assert [row[1] for row in format_terminal_table(report).rows[:2]] == ["16.7‡", "100.0†§"]
+    assert "16.7‡" in texts["md"] and "**100.0**†§" in texts["md"]
+    assert r"16.7\textsuperscript{$\ddagger$}" in texts["tex"]
+    assert "16.7<sup>‡</sup>" in texts["html"] and "<b>100.0</b><sup>†§</sup>" in texts["html"]
+    assert ">Collapsed<" in texts["svg"] and ">Improbable labels<" in texts["svg"]
+    expected = ["collapsed", "low_label_probability"]
+    assert list(pd.read_csv(paths["csv"])["hau_flags"][:2]) == expected
+    assert [row["cells"]["hau"]["flags"][0] for row in report.to_dict()["table"]] == expected
+    assert report.caveats == []
+
+
+def test_control_characters_in_names_break_no_output(tmp_path):
+    tracks = {"x\x1b[2Jy": ([0, 1], [0, 1])}
+    runs = [
+        create_run("a\x1b[31m", tracks, "p\x1b", dataset="d\x1b", system="\x1b"),
+        create_run("b", {"hau": ([0, 1], [0, 1])}),
+    ]
+    report = build_report(runs, names=["b=c\x1b"])
+    paths = [tmp_path / f"table.{suffix}" for suffix in ("svg", "md", "tex", "html", "csv")]
+    write_report(report, paths, tmp_path / "tweets.xlsx")
+    assert r"a\x1b[31m, p\x1b" in "".join(ElementTree.parse(paths[0]).getroot().itertext())
+    assert [path.name for path in paths if b"\x1b" in path.read_bytes()] == []
+    title, header, rows = format_terminal_table(report)
+    assert "\x1b" not in "".join([title, *header, *(row[0] for row in rows), *report.caveats])

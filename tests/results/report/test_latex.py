@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from requirements import skip_unavailable
-from results.run_factory import create_sweep_runs
+from results.run_factory import create_run, create_sweep_runs
 
 from afrisenti_tasks.benchmark.languages import LANGUAGES, OFFICIAL_TRACKS
 from afrisenti_tasks.results.report import build_report
@@ -15,6 +15,7 @@ DOCUMENT = r"""\documentclass[twocolumn,a4paper,%s]{article}
 \usepackage{booktabs}
 \begin{document}See Table~\ref{tab:main-results}.\input{main_results}\end{document}
 """
+GOLD = [0, 1, 2] * 5
 SPECIAL_NAME = "[x] *a_b&c 50% $#^~\\<|>{{}} Yorùbá Kɔ ትግርኛ /" + "long" * 20 + "{}"
 
 
@@ -25,6 +26,16 @@ SPECIAL_NAME = "[x] *a_b&c 50% $#^~\\<|>{{}} Yorùbá Kɔ ትግርኛ /" + "lon
         pytest.param(create_sweep_runs(5, ["hau", "ibo"]), True, id="60 rows"),
         pytest.param(create_sweep_runs(1, ["hau", "ibo", "yor"]), False, id="inline deviations"),
         pytest.param(create_sweep_runs(1, ["hau"], SPECIAL_NAME), False, id="special characters"),
+        pytest.param(create_sweep_runs(2, LANGUAGES)[:20], True, id="20 systems"),
+        pytest.param(
+            [
+                create_run(model, {"isiZulu": (GOLD, GOLD), "ትግርኛ": (GOLD, GOLD)}, dataset=dataset)
+                for model in "ab"
+                for dataset in ("Reviews & ratings", "A dataset with a long name", "AfriHate")
+            ],
+            False,
+            id="three datasets",
+        ),
     ],
 )
 def test_table_fits_a_two_column_article_without_scaling(tmp_path, runs, all_runs):

@@ -43,17 +43,19 @@ def test_tweets_responses_and_names_remain_text(page):
     assert [directions[tweet] for tweet in (MARKUP, ARABIC, GEEZ)] == ["ltr", "rtl", "ltr"]
     assert set(query_elements(page, ".response")) == {MARKUP}
     row_name = f"{MODEL_NAME}, 0-shot, gen, 100% unparsed"
-    for selector in ("#scores th", "svg text"):
-        assert {row_name, LANGUAGE} <= set(query_elements(page, selector))
+    assert {row_name, LANGUAGE} <= set(query_elements(page, "#scores th"))
+    plot_text = " ".join(query_elements(page, "svg text"))
+    assert row_name in plot_text and LANGUAGE in plot_text
     assert query_elements(page, "img, script, link") == []
     assert page.execute_script("return performance.getEntriesByType('resource')") == []
 
 
 def test_each_caveat_is_stated_once_below_the_table(page):
-    (text,) = query_elements(page, "body")
     (caveats,) = query_elements(page, ".scroll:has(#scores) + #caveats")
-    for caveat in ("Partial run", "not zero-shot Subtask C", "Within noise", "count as wrong"):
-        assert text.count(caveat) == caveats.count(caveat) == 1
+    for caveat in ("Partial run", "not zero-shot Subtask C", "count as wrong"):
+        assert caveats.count(caveat) == 1
+    assert "Within noise" not in caveats
+    assert "Within noise" in "".join(query_elements(page, "details li"))
 
 
 @pytest.mark.parametrize("width", [360, 1400])
