@@ -6,9 +6,11 @@ The public names are imported on first use, because the start-up hook imports th
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "AfriSentiError",
+    "GenerationTask",
+    "LikelihoodTask",
     "compare_runs",
     "compare_sweeps",
     "extract_label",
@@ -27,9 +29,13 @@ if TYPE_CHECKING:
     from afrisenti_tasks.results.compare import compare_runs, compare_sweeps
     from afrisenti_tasks.results.loading import load_run, load_runs
     from afrisenti_tasks.results.score import score_run
+    from afrisenti_tasks.tasks.generation import GenerationTask
+    from afrisenti_tasks.tasks.likelihood import LikelihoodTask
 else:
     _MODULES = {
         "AfriSentiError": "errors",
+        "GenerationTask": "tasks.generation",
+        "LikelihoodTask": "tasks.likelihood",
         "compare_runs": "results.compare",
         "compare_sweeps": "results.compare",
         "extract_label": "benchmark.extraction",

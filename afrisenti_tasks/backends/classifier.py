@@ -38,8 +38,7 @@ class ClassifierLM(LM):
         super().__init__()
         self._system = ClassifierSystem.from_arguments(model_arguments)
 
-    def get_cache_identity(self) -> None:
-        """Disable caching by prompt. Results are cached per checkpoint, for ensembles to reuse."""
+    caches_results = True  # per checkpoint, for ensembles to reuse
 
     def get_model_info(self) -> dict[str, str]:
         """Return the entries that lm-eval adds to the results file."""
@@ -60,13 +59,13 @@ class ClassifierLM(LM):
         for request in requests:
             _validate_request(request)
             # Not the document's language, which Subtask B does not disclose to a system.
-            tweets_by_track[request.protocol.track][request.doc["tweet"]] = None
-        for track in {r.protocol.track for r in requests if r.protocol.options.split == "dev"}:
+            tweets_by_track[request.protocol.task.track][request.doc["tweet"]] = None
+        for track in {r.protocol.task.track for r in requests if r.protocol.task.split == "dev"}:
             self._system.validate_dev_track(track)
         scores = self._score_tracks(tweets_by_track, disable_tqdm)
         results = []
         for request in requests:
-            label_scores = scores[request.protocol.track][request.doc["tweet"]]
+            label_scores = scores[request.protocol.task.track][request.doc["tweet"]]
             score = label_scores[LABELS.index(request.label)]
             spelling_count = len(request.protocol.prompt.get_spellings(request.label))
             results.append((score - math.log(spelling_count), score == max(label_scores)))

@@ -45,7 +45,7 @@ def parse_column_options(
 
     `label_map` is a mapping or its JSON. `labels` is a list, its JSON, or a comma-separated string.
     """
-    label_set = None if labels is None else _parse_labels(labels)
+    label_set = None if labels is None else parse_labels(labels)
     return ColumnOptions(
         text_column=None if text_column is None else str(text_column),
         label_column=None if label_column is None else str(label_column),
@@ -60,7 +60,7 @@ def _decode_json(value: object) -> object:
     return value
 
 
-def _parse_labels(value: object) -> tuple[str, ...]:
+def parse_labels(value: object) -> tuple[str, ...]:
     items = _decode_json(value)
     if not isinstance(items, list | tuple):
         items = value.split(",") if isinstance(value, str) else [value]

@@ -1,13 +1,15 @@
 """Label sets. AfriSenti's own is read from its task template."""
 
 from collections.abc import Sequence
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import yaml
 
+AFRISENTI = "AfriSenti"  # the name of the dataset
+TASKS_DIRECTORY = Path(__file__).resolve().parents[1] / "tasks"
 AFRISENTI_TEMPLATE: dict[str, Any] = yaml.safe_load(
-    (files("afrisenti_tasks") / "tasks/yaml/_afrisenti.yml").read_bytes()
+    (TASKS_DIRECTORY / "yaml/_afrisenti.yml").read_bytes()
 )
 AFRISENTI_LABELS: tuple[str, ...] = tuple(AFRISENTI_TEMPLATE["doc_to_choice"])
 

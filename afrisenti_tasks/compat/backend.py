@@ -61,6 +61,14 @@ def get_context_length(backend: Any, model_arguments: Mapping[str, Any]) -> int 
     return None if is_assumed and is_backend_instance(backend, "TemplateAPI") else length
 
 
+def read_signature_fields(backend: Any) -> dict[str, str]:
+    """Return the signature fields that `backend` determines. A field at its default is omitted."""
+    fields: dict[str, str] = getattr(backend, "get_signature_fields", dict)()
+    if can_count_tokens(backend) and (token_count := len(backend.tok_encode(""))):
+        return {"special_tokens": str(token_count), **fields}  # as with `add_bos_token`
+    return fields
+
+
 def get_think_end_marker(backend: Any) -> str | None:
     """Return the `think_end_token` of `backend` as text, if the backend supports that argument."""
     marker: str | int | None = getattr(backend, "think_end_token", None)

@@ -15,7 +15,7 @@ from afrisenti_tasks.backends.request import route_requests
 from afrisenti_tasks.benchmark.responses import GeneratedText
 from afrisenti_tasks.compat.api import run_api_requests
 from afrisenti_tasks.compat.evaluation import Evaluation
-from afrisenti_tasks.compat.identity import compute_model_identity
+from afrisenti_tasks.compat.identity import is_known_model
 from afrisenti_tasks.compat.truncation import TruncationDetector
 from afrisenti_tasks.utils.cache import ModelCache, ResultStore
 from afrisenti_tasks.utils.credentials import remove_credentials
@@ -42,7 +42,7 @@ class _LikelihoodCache(ModelCache):
 
     def finalize_result(self, request: Any, result: Any) -> Any:
         """Cache `result`, since not every backend calls `add_partial`, and return it."""
-        if not getattr(request, "is_filtered", False):  # rejected by an API's content filter
+        if not request.is_filtered:  # rejected by an API's content filter
             self.add_partial(request.request_type, request.args, result)
         return result
 
@@ -102,7 +102,10 @@ class _Dispatcher:
             store = model_id = None
             if model is not backend:
                 store = stack.enter_context(closing(ResultStore(model.cache_db)))
-                model_id = compute_model_identity(backend, self._evaluation.model_arguments)
+                identity = self._evaluation.model_identity
+                # A backend that sets `caches_results` uses the store under keys of its own.
+                if is_known_model(identity) and not getattr(backend, "caches_results", False):
+                    model_id = identity.key
             cache = (
                 _GenerationCache(store, model_id, detector=TruncationDetector(backend))
                 if self._request_type == "generate_until"

@@ -8,30 +8,36 @@ Remove when: lm-eval passes the model and the call's metadata to `Task.build_all
 import inspect
 import traceback
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NoReturn
 
 from lm_eval.api.model import CachingLM
 from lm_eval.evaluator_utils import get_sample_size
 from lm_eval.utils import simple_parse_args_string
 
+from afrisenti_tasks.benchmark.identity import ModelIdentity
+from afrisenti_tasks.compat.identity import identify_model
+from afrisenti_tasks.errors import AfriSentiError
+
+# The local variables that are read from each function of `lm_eval.evaluator`.
+_FRAME_VARIABLES = {
+    "evaluate": ("lm", "eval_tasks", "limit_arg", "samples"),
+    "simple_evaluate": ("model_args", "metadata"),
+}
+
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The running `simple_evaluate` or `evaluate` call.
+    """The running `evaluate` call, with the arguments of the `simple_evaluate` call around it.
 
     Attributes:
         model: The object that lm-eval sends requests to, which is a `CachingLM` with `--use_cache`.
-            It is `None` when a task is used outside an evaluation.
-        model_arguments: The value of `--model_args`.
-        metadata: The `metadata` argument of `simple_evaluate`.
-        tasks: All tasks of the evaluation by name, once they have been loaded.
-        limit: The value of `--limit`.
-        samples: The value of `--samples`.
+            It is `None` if a program builds a task's requests itself.
+        tasks: All tasks of the evaluation, by name.
     """
 
     model: Any
     model_arguments: dict[str, Any]
-    metadata: dict[str, Any]
     tasks: dict[str, Any]
     limit: float | None
     samples: dict[str, list[int]]
@@ -41,6 +47,12 @@ class Evaluation:
         """The `LM` that computes the responses."""
         return self.model.lm if isinstance(self.model, CachingLM) else self.model
 
+    @cached_property
+    def model_identity(self) -> ModelIdentity:
+        if self.model is None:
+            return ModelIdentity("")
+        return identify_model(self.backend, self.model_arguments)
+
     def get_selection(self, name: str) -> dict[str, Any]:
         """Return the `limit` and `samples` arguments that select the documents of task `name`."""
         limit = get_sample_size(self.tasks[name], self.limit)
@@ -48,22 +60,52 @@ class Evaluation:
 
 
 def find_evaluation() -> Evaluation:
-    """Return the evaluation that the caller runs in. Outside an evaluation its fields are empty."""
-    variables: dict[str, Any] = {}
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        is_evaluator = frame.f_globals.get("__name__") == "lm_eval.evaluator"
-        if is_evaluator and frame.f_code.co_name in ("evaluate", "simple_evaluate"):
-            variables = dict(frame.f_locals) | variables
+    """Return the evaluation that the caller runs in. Outside an evaluation its fields are empty.
+
+    Raises:
+        AfriSentiError: lm-eval is the caller, but its model cannot be found. Neither the context
+            length nor the cache could then be checked.
+    """
+    variables = _read_frame_variables()
+    if "lm" not in variables:
+        frames = traceback.walk_stack(inspect.currentframe())
+        if any(frame.f_globals.get("__name__", "").startswith("lm_eval.") for frame, _ in frames):
+            _reject_call_stack("evaluate")
+        return Evaluation(None, {}, {}, None, {})
     return Evaluation(
-        model=variables.get("lm"),
+        model=variables["lm"],
         model_arguments=parse_model_arguments(variables.get("model_args")),
-        metadata=variables.get("metadata") or {},
-        tasks=variables.get("eval_tasks") or {},
-        limit=variables.get("limit_arg"),
-        samples=variables.get("samples") or {},
+        tasks=variables["eval_tasks"],
+        limit=variables["limit_arg"],
+        samples=variables["samples"] or {},
     )
+
+
+def find_call_metadata() -> dict[str, Any]:
+    """Return `model_args` and `metadata` of the running `simple_evaluate` call, if there is one."""
+    variables = _read_frame_variables()
+    return parse_model_arguments(variables.get("model_args")) | (variables.get("metadata") or {})
 
 
 def parse_model_arguments(value: str | dict[str, Any] | None) -> dict[str, Any]:
     """Return `value`, the `model_args` argument of `simple_evaluate`, as a dictionary."""
     return dict(simple_parse_args_string(value) if isinstance(value, str) else value or {})
+
+
+def _read_frame_variables() -> dict[str, Any]:
+    variables: dict[str, Any] = {}
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__") == "lm_eval.evaluator":
+            try:
+                names = _FRAME_VARIABLES[frame.f_code.co_name]
+                variables = {name: frame.f_locals[name] for name in names} | variables
+            except KeyError as error:
+                _reject_call_stack(error.args[0])
+    return variables
+
+
+def _reject_call_stack(name: str) -> NoReturn:
+    raise AfriSentiError(
+        f"Cannot read the running evaluation, because lm_eval.evaluator changed at {name!r}. "
+        "Upgrade afrisenti-tasks, or install lm-eval 0.4.13."
+    )

@@ -1,80 +1,110 @@
-"""The identity of the model behind a backend, for cache keys.
+"""The identity of the model behind a backend.
 
-Reason: lm-eval's `--use_cache` keys do not include the model, and `LM` does not identify it.
-Remove when: `CachingLM` includes the model in its keys.
+Reason: `LM` does not identify its model, and lm-eval's results and cache keys name it by path only.
+Remove when: `LM` provides a fingerprint of its weights.
 """
 
 import hashlib
-import os
 from collections.abc import Mapping
 from typing import Any
 
-from afrisenti_tasks.benchmark.options import OPTION_PREFIX
-from afrisenti_tasks.utils.credentials import remove_credentials
-from afrisenti_tasks.utils.identity import RUNTIME_ARGUMENTS, compute_files_fingerprint
+from afrisenti_tasks.benchmark.identity import ModelIdentity, select_model_arguments
+from afrisenti_tasks.benchmark.signature import compute_digest
+from afrisenti_tasks.utils.fingerprints import (
+    WEIGHT_SUFFIXES,
+    compute_files_fingerprint,
+    list_model_files,
+)
 from afrisenti_tasks.utils.paths import expand_user_path
 
 NAME_ARGUMENTS = ("pretrained", "model", "model_path", "path")
-PATH_ARGUMENTS = (*NAME_ARGUMENTS, "peft", "delta", "lora_local_path", "tokenizer")
+_PATH_ARGUMENTS = (*NAME_ARGUMENTS, "peft", "delta", "lora_local_path", "tokenizer")
 # A backend that was constructed in Python is described by its attributes only.
 _DESCRIPTIVE_ATTRIBUTES = (
-    *PATH_ARGUMENTS, "base_url", "revision", "add_bos_token", "think_end_token", "top_logprobs",
+    *_PATH_ARGUMENTS, "base_url", "revision", "add_bos_token", "think_end_token", "top_logprobs",
     "softmax_dtype", "mixed_precision_dtype",
 )  # fmt: skip
 
 
-def compute_model_identity(backend: Any, model_arguments: Mapping[str, Any]) -> str | None:
-    """Return a digest that differs between models, or `None` if the model is unknown.
+def identify_model(backend: Any, model_arguments: Mapping[str, Any]) -> ModelIdentity:
+    """Return the identity of `backend`, which was constructed with `model_arguments`.
 
-    Args:
-        backend: The `LM`. Its `get_cache_identity` method, if it has one, provides the result.
-        model_arguments: The value of `--model_args`.
+    A backend can provide the fingerprint itself, with a `get_fingerprint` method.
     """
-    if hasattr(backend, "get_cache_identity"):
-        identity: str | None = backend.get_cache_identity()
-        return identity
+    from afrisenti_tasks.compat import api  # which imports this module
+
     attributes = {name: vars(backend).get(name) for name in _DESCRIPTIVE_ATTRIBUTES}
-    attributes["lora_local_path"] = getattr(
-        getattr(backend, "lora_request", None), "lora_path", None
+    adapter_request = getattr(backend, "lora_request", None)
+    attributes["lora_local_path"] = getattr(adapter_request, "lora_path", None)
+    settings = select_model_arguments(
+        {
+            name: value
+            for source in (attributes, getattr(backend, "model_args", {}), model_arguments)
+            for name, value in source.items()
+            if isinstance(value, str | int | float | dict | list)
+        }
     )
-    settings = {
-        name: value
-        for source in (attributes, getattr(backend, "model_args", {}), model_arguments)
-        for name, value in remove_credentials(source).items()
-        if isinstance(value, str | int | float | dict | list)
-        and name not in RUNTIME_ARGUMENTS
-        and not name.startswith(OPTION_PREFIX)
-    }
+    paths = {}
+    if hasattr(backend, "get_fingerprint"):
+        evidence = backend.get_fingerprint()
+    elif not (evidence := getattr(api, "identify_served_model", lambda _: None)(backend)):
+        names = _PATH_ARGUMENTS if settings.keys() & NAME_ARGUMENTS else settings
+        paths = {name: expand_user_path(settings[name]) for name in names if settings.get(name)}
+        paths = {name: path for name, path in paths.items() if list_model_files(path)}
+        evidence = _describe_local_model(backend, paths)
+    class_name = type(backend).__name__
+    if not evidence:
+        return ModelIdentity(class_name, settings)
+    other_settings = {name: value for name, value in settings.items() if name not in paths}
+    arguments = {name: other_settings[name] for name in other_settings if name in model_arguments}
+    return ModelIdentity(class_name, arguments, compute_digest([evidence, other_settings]))
+
+
+def is_known_model(identity: ModelIdentity) -> bool:
+    """Return whether `identity` distinguishes its model from others, as a cache key must."""
+    return bool(identity.fingerprint or identity.arguments.keys() & NAME_ARGUMENTS)
+
+
+def _describe_local_model(backend: Any, paths: Mapping[str, Any]) -> list[Any] | None:
     model = getattr(backend, "model", None)
-    weights_checksum = _compute_weights_checksum(model)
-    if not weights_checksum and not any(map(settings.get, NAME_ARGUMENTS)):
-        return None
-    names = [expand_user_path(str(settings[key])) for key in PATH_ARGUMENTS if settings.get(key)]
+    checksum, is_complete = _compute_weights_checksum(model)
     config = getattr(model, "config", None) or getattr(backend, "_config", None)
-    return compute_files_fingerprint(
-        filter(os.path.exists, names),
-        type(backend).__qualname__,
-        sorted(settings.items()),
-        weights_checksum,
-        getattr(config, "_commit_hash", None),
-        getattr(model, "generation_config", None),
-        getattr(vars(backend).get("tokenizer"), "name_or_path", None),
-    )
-
-
-def _compute_weights_checksum(model: Any) -> str | None:
-    """Hash the row sums of the parameters, which detects a model that was trained in memory."""
-    if not hasattr(model, "named_parameters"):
+    commit = getattr(config, "_commit_hash", None)
+    if not (checksum or commit or paths):
         return None
+    files = compute_files_fingerprint(paths.values(), WEIGHT_SUFFIXES if is_complete else ())
+    tokenizer = vars(backend).get("tokenizer")
+    tokenizer_name = None if paths else getattr(tokenizer, "name_or_path", None)
+    return [checksum, commit, list(paths), files, tokenizer_name, read_generation_config(backend)]
+
+
+def read_generation_config(backend: Any) -> dict[str, Any]:
+    """Return the settings in which the model's `generation_config` differs from the defaults."""
+    config = getattr(getattr(backend, "model", None), "generation_config", None)
+    settings = config.to_diff_dict() if config else {}
+    return {name: settings[name] for name in sorted(settings) if name != "transformers_version"}
+
+
+def _compute_weights_checksum(model: Any) -> tuple[str | None, bool]:
+    """Hash the parameters in memory, and return whether that covered all of them.
+
+    Each row is summed as integers, which gives the same result on every device.
+    """
+    if not hasattr(model, "named_parameters"):
+        return None, False
     import torch
 
-    digest = hashlib.sha256()
+    integer_types = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    digest, is_complete = hashlib.sha256(), True
     for name, parameter in model.named_parameters():
         digest.update(f"{name} {parameter.dtype}".encode())
         # Offloaded, sharded and quantized weights are identified by their files instead.
         if type(parameter) is torch.nn.Parameter and not parameter.is_meta:
-            digest.update(parameter.detach().float().sum(dim=-1).cpu().numpy().tobytes())
+            bits = parameter.detach().view(integer_types[parameter.element_size()])
+            digest.update(bits.sum(dim=-1, dtype=bits.dtype).cpu().numpy().tobytes())
+        else:
+            is_complete = False
     for module in model.modules():
         if hasattr(module, "merged_adapters"):  # a PEFT layer, whose adapters can be switched
             digest.update(repr([module.active_adapters, module.disable_adapters]).encode())
-    return digest.hexdigest()
+    return digest.hexdigest(), is_complete

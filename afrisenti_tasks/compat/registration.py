@@ -1,9 +1,9 @@
 """Registration of the tasks and backends. lm-eval is imported only when a function is called.
 
 Reason: lm-eval 0.4.13 does not discover plugins, and it indexes thousands of built-in task files
-before it runs any task. It also copies API keys into its results.
+before it runs any task. Its command also prints API keys above the table of results.
 Remove when: lm-eval discovers tasks and models through entry points, indexes tasks lazily, and
-omits credentials from its results.
+prints no credentials.
 """
 
 import inspect
@@ -12,7 +12,7 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
-from afrisenti_tasks.compat.api_logging import install_log_filter
+from afrisenti_tasks.compat.credentials import install_log_filter
 from afrisenti_tasks.utils.credentials import remove_credentials
 
 TASK_DIRECTORY = Path(__file__).resolve().parents[1] / "tasks/yaml"
@@ -36,6 +36,14 @@ def register() -> None:
     patch_task_manager_init()
     patch_process_tasks()
     register_backends()
+
+
+@cache
+def load_task_template(name: str) -> dict[str, Any]:
+    """Return the YAML file `name` in `TASK_DIRECTORY`, with its includes and functions resolved."""
+    from lm_eval.tasks._yaml_loader import load_yaml
+
+    return dict(load_yaml(TASK_DIRECTORY / name))
 
 
 def register_backends() -> None:
@@ -85,11 +93,10 @@ def patch_process_tasks() -> None:
     def process_tasks(self: Any, metadata: dict[str, Any] | None = None) -> Any:
         tasks = self.tasks if isinstance(self.tasks, str) else ",".join(map(str, self.tasks))
         names = list(dict.fromkeys(tasks.split(",")))
-        if any(name.startswith("afrisenti_") for name in names):
-            # The command prints these two above the table of results.
-            self.model_args = _RedactedDict(self.model_args or {})
-            self.gen_kwargs = _RedactedDict(self.gen_kwargs or {})
-        manager = not self.include_path and _create_plugin_manager(names, metadata or self.metadata)
+        # The command prints these two above the table of results.
+        self.model_args = _RedactedDict(self.model_args or {})
+        self.gen_kwargs = _RedactedDict(self.gen_kwargs or {})
+        manager = _create_plugin_manager(names, metadata or self.metadata, self.include_path)
         if not manager:
             return original_process_tasks(self, metadata)
         self.tasks, self.metadata = names, manager.metadata
@@ -100,10 +107,7 @@ def patch_process_tasks() -> None:
 
 @cache
 def patch_simple_evaluate() -> None:
-    """Skip indexing the built-in tasks when `simple_evaluate` names only this plugin's.
-
-    Also remove credentials from the returned configuration when one of this plugin's tasks ran.
-    """
+    """Skip indexing the built-in tasks when `simple_evaluate` names only this plugin's."""
     from lm_eval import evaluator
 
     from afrisenti_tasks.compat.evaluation import parse_model_arguments
@@ -119,27 +123,28 @@ def patch_simple_evaluate() -> None:
             model_arguments = parse_model_arguments(arguments.get("model_args"))
             metadata = model_arguments | (arguments.get("metadata") or {})
             arguments["task_manager"] = _create_plugin_manager(arguments["tasks"], metadata)
-        results = original_simple_evaluate(**arguments)
-        if results and any(name.startswith("afrisenti_") for name in _list_signed_tasks(results)):
-            for key in ("model_args", "gen_kwargs"):
-                settings = parse_model_arguments(results["config"].get(key))
-                if (public_settings := remove_credentials(settings)) != settings:
-                    results["config"][key] = public_settings
-        return results
+        return original_simple_evaluate(**arguments)
 
     evaluator.simple_evaluate = simple_evaluate
 
 
-def _list_signed_tasks(results: dict[str, Any]) -> list[str]:
-    configs = results.get("configs", {})
-    return [name for name in configs if "signature" in configs[name].get("metadata", {})]
-
-
-def _create_plugin_manager(names: Sequence[object], metadata: dict[str, Any]) -> Any:
-    """Return a `TaskManager` of this plugin's tasks only, or `None` if `names` needs others."""
+def _create_plugin_manager(
+    names: Sequence[object], metadata: dict[str, Any], include_path: str | None = None
+) -> Any:
+    """Return a `TaskManager` without the built-in tasks, or `None` if `names` may need them."""
     from lm_eval.tasks import TaskManager
 
-    if not all(isinstance(name, str) and name.startswith("afrisenti_") for name in names):
+    if not include_path and not all(str(name).startswith("afrisenti_") for name in names):
         return None
-    manager = TaskManager(include_path=TASK_DIRECTORY, include_defaults=False, metadata=metadata)
-    return manager if all(name in manager.all_tasks for name in names) else None
+    is_included = include_path and TASK_DIRECTORY.is_relative_to(Path(include_path).resolve())
+    paths = filter(None, [None if is_included else TASK_DIRECTORY, include_path])
+    manager = TaskManager(include_path=list(paths), include_defaults=False, metadata=metadata)
+
+    def is_plugin_entry(name: object) -> bool:
+        entry = manager.task_index.get(name) if isinstance(name, str) else None
+        config = getattr(entry, "cfg", None) or {}
+        if isinstance(members := config.get("task"), list):
+            return all(map(is_plugin_entry, members))
+        return "afrisenti_tasks." in str(config.get("class"))
+
+    return manager if all(map(is_plugin_entry, names)) else None

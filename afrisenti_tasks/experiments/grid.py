@@ -1,21 +1,21 @@
-"""The runs of a sweep, validated and identified before the model is loaded."""
+"""The runs of a sweep, validated before the model is loaded."""
 
-import hashlib
 import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from more_itertools import duplicates_everseen
 
 from afrisenti_tasks.benchmark.options import OPTION_PREFIX
 from afrisenti_tasks.benchmark.prompts import PROMPTS
-from afrisenti_tasks.benchmark.protocol import DEFAULT_SEED, EvaluationProtocol
-from afrisenti_tasks.benchmark.signature import ShotSetting
+from afrisenti_tasks.benchmark.protocol import EvaluationProtocol
+from afrisenti_tasks.benchmark.signature import compute_digest
 from afrisenti_tasks.compat.cli import HarnessCommand
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
-from afrisenti_tasks.tasks.task import AfriSentiTask
+from afrisenti_tasks.tasks.task import ClassificationTask
 from afrisenti_tasks.utils.credentials import remove_credentials
 
 PROMPT_OPTION = f"{OPTION_PREFIX}prompt"
@@ -34,41 +34,41 @@ _PROTOCOL_ARGUMENTS = (
 
 @dataclass(frozen=True)
 class SweepRun:
-    """One point of the grid.
-
-    Attributes:
-        prompt: The name or path of the prompt.
-        shot_count: The number of shots.
-        seed: The value of lm-eval's `--seed`, or `None` at 0 shots.
-        signature_fields: The signature fields that do not depend on the model, by task name.
-        protocol_digest: A digest of everything but the model that can change a prediction.
-    """
+    """One point of the grid. `seed` is lm-eval's `--seed`, and `None` at 0 shots."""
 
     prompt: str
     shot_count: int
     seed: int | None
-    signature_fields: dict[str, dict[str, str]]
-    protocol_digest: str
+    command: HarnessCommand
+    tasks: dict[str, ClassificationTask]
 
     def __str__(self) -> str:
         seed = "" if self.seed is None else f", seed {self.seed}"
         return f"{self.prompt}, {self.shot_count}-shot{seed}"
 
+    @cached_property
+    def identities(self) -> dict[str, dict[str, Any]]:
+        """The fields of each task's `RunIdentity` that are known before the run."""
+        identities = {}
+        for name, task in self.tasks.items():
+            protocol = EvaluationProtocol.create(task.definition, self.shot_count, self.seed or 0)
+            fields = protocol.get_signature_fields() | {"v": task.protocol_version}
+            identities[name] = protocol.get_identity_fields() | {"protocol": fields}
+        return identities
+
+    @cached_property
+    def protocol_digest(self) -> str:
+        """A digest of `identities` and of the arguments that determine the remaining fields."""
+        arguments = {name: getattr(self.command.config, name) for name in _PROTOCOL_ARGUMENTS}
+        settings = {name: task.config.generation_kwargs for name, task in self.tasks.items()}
+        values = [self.identities, remove_credentials([arguments, settings])]
+        return compute_digest(json.dumps(values, sort_keys=True, default=repr))
+
 
 def plan_runs(
     command: HarnessCommand, prompts: Sequence[str], shots: Sequence[int], seeds: Sequence[int]
 ) -> list[SweepRun]:
-    """Validate a grid by loading its prompts, data and shots, and return its runs.
-
-    Args:
-        command: The lm_eval arguments that all runs share.
-        prompts: Prompt names or paths.
-        shots: Shot counts. 0 gives one run per prompt, whatever the seeds.
-        seeds: Seeds.
-
-    Raises:
-        AfriSentiError: A value is invalid or repeated, or `command` sets what the grid sets.
-    """
+    """Validate a grid by loading its prompts, data and shots, and return its runs."""
     _validate_command(command)
     prompts = [_normalize_prompt(prompt) for prompt in prompts]
     _validate_grid(prompts, shots, seeds)
@@ -76,24 +76,11 @@ def plan_runs(
     for prompt in prompts:
         tasks = command.load_tasks({PROMPT_OPTION: prompt})
         _validate_tasks(tasks, prompt)
-        if not runs:  # The number of available shots does not depend on the prompt.
-            for task in tasks.values():
-                task.zero_shot_protocol.add_shots(max(shots), seeds[0])
-        # Selecting shots is slow. One shot shows their source and format, which with their number
-        # and seed determine them.
-        protocols = {
-            count: {
-                name: task.zero_shot_protocol.add_shots(count, DEFAULT_SEED)
-                for name, task in tasks.items()
-            }
-            for count in {min(shot_count, 1) for shot_count in shots}
-        }
+        for task in tasks.values():
+            EvaluationProtocol.create(task.definition, max(shots), seeds[0])
         for count in shots:
             run_seeds: Sequence[int | None] = seeds if count else [None]
-            runs += [
-                _plan_run(command, tasks, protocols[min(count, 1)], count, seed)
-                for seed in run_seeds
-            ]
+            runs += [SweepRun(prompt, count, seed, command, tasks) for seed in run_seeds]
     return runs
 
 
@@ -130,37 +117,14 @@ def _validate_grid(prompts: Sequence[str], shots: Sequence[int], seeds: Sequence
 
 def _validate_tasks(tasks: dict[str, Any], prompt: str) -> None:
     for name, task in tasks.items():
-        if not isinstance(task, AfriSentiTask):
-            raise AfriSentiError(f"--tasks must name only afrisenti_… tasks, got {name}.")
-        asks_for_reasoning = task.zero_shot_protocol.prompt.reasoning_token_limit
+        if not isinstance(task, ClassificationTask):
+            raise AfriSentiError(
+                f"--tasks must name afrisenti_… tasks or tasks with the class "
+                f"afrisenti_tasks.LikelihoodTask or GenerationTask, got {name}."
+            )
+        asks_for_reasoning = task.renderer.protocol.prompt.reasoning_token_limit
         if asks_for_reasoning and task.request_type == "loglikelihood":
             raise AfriSentiError(
                 f"The prompt {prompt} asks for reasoning, so --tasks must name afrisenti_gen_… "
                 f"tasks, got {name}."
             )
-
-
-def _plan_run(
-    command: HarnessCommand,
-    tasks: dict[str, Any],
-    protocols: dict[str, EvaluationProtocol],
-    shot_count: int,
-    seed: int | None,
-) -> SweepRun:
-    signature_fields, turns = {}, {}
-    for name, protocol in protocols.items():
-        source, split = protocol.shot_setting.source, protocol.shot_setting.split
-        signature_fields[name] = protocol.get_signature_fields() | {
-            "v": str(tasks[name].VERSION),
-            "shots": str(ShotSetting(shot_count, source, split, seed)),
-        }
-        turns[name] = protocol.build_turns("")
-    prompt = protocol.options.prompt
-    arguments = {name: getattr(command.config, name) for name in _PROTOCOL_ARGUMENTS}
-    description = json.dumps(
-        [prompt, signature_fields, turns, remove_credentials(arguments)],
-        sort_keys=True,
-        default=repr,
-    )
-    digest = hashlib.sha256(description.encode()).hexdigest()
-    return SweepRun(prompt, shot_count, seed, signature_fields, digest)

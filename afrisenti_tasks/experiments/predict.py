@@ -12,9 +12,8 @@ from afrisenti_tasks.benchmark.columns import ColumnOptions
 from afrisenti_tasks.benchmark.custom import load_unlabelled_file
 from afrisenti_tasks.benchmark.documents import LABELS
 from afrisenti_tasks.benchmark.extraction import UNPARSED
-from afrisenti_tasks.benchmark.languages import CUSTOM
 from afrisenti_tasks.benchmark.options import OPTION_PREFIX, TaskOptions
-from afrisenti_tasks.benchmark.protocol import DEFAULT_SEED, EvaluationProtocol
+from afrisenti_tasks.benchmark.protocol import EvaluationProtocol
 from afrisenti_tasks.classifiers.checkpoint import apply_log_softmax
 from afrisenti_tasks.compat.cli import HarnessCommand
 from afrisenti_tasks.errors import AfriSentiError, GenerationRequiredError
@@ -115,10 +114,9 @@ def _evaluate_documents(command: HarnessCommand, path: Path, generate: bool) -> 
     """Return the logged samples of the likelihood task, or of the `gen` task if that is needed."""
     metadata = {_FILE_OPTION: str(path)}
     # Report an invalid prompt or source of shots before the model is loaded.
-    options = TaskOptions.from_metadata(command.config.metadata | metadata)
-    EvaluationProtocol.load(CUSTOM, options).add_shots(
-        command.config.num_fewshot or 0, DEFAULT_SEED
-    )
+    command.config.tasks = ["afrisenti_custom"]
+    (task,) = command.load_tasks(metadata).values()
+    EvaluationProtocol.create(task.definition, command.config.num_fewshot or 0)
     task_name = "afrisenti_gen_custom" if generate else "afrisenti_custom"
     try:
         results = command.evaluate(None, metadata, tasks=[task_name])

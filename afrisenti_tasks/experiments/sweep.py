@@ -1,5 +1,6 @@
 """Evaluation of a grid of prompts, shot counts and seeds with one loaded model."""
 
+import logging
 import os
 import sys
 import time
@@ -10,12 +11,13 @@ from typing import Any
 
 from filelock import Timeout
 
-from afrisenti_tasks.benchmark.signature import parse_signature
 from afrisenti_tasks.compat.cli import HarnessCommand
+from afrisenti_tasks.compat.identity import identify_model, is_known_model
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.experiments.grid import PROMPT_OPTION, SweepRun, plan_runs
-from afrisenti_tasks.experiments.identity import get_model_name, identify_model
-from afrisenti_tasks.experiments.store import RunStore
+from afrisenti_tasks.experiments.store import RunStore, get_model_name
+
+logger = logging.getLogger("lm_eval.afrisenti")
 
 
 def run_sweep(
@@ -29,38 +31,31 @@ def run_sweep(
 ) -> list[Path]:
     """Evaluate the runs of a grid that are not finished in `output_directory`.
 
-    Args:
-        harness_arguments: The lm_eval arguments that all runs share.
-        output_directory: The directory of the runs. Several jobs can share it.
-        prompts: Prompt names or paths.
-        shots: Shot counts. 0 gives one run per prompt, whatever the seeds.
-        seeds: Seeds.
-        report_progress: Receives a line of text when a run starts, ends, or is skipped or
-            superseded.
-
     Returns:
         The directory of each run, or an empty list in all but the main process of a launcher.
-
-    Raises:
-        AfriSentiError: An argument is invalid, or a run fails. Finished runs are kept.
     """
     command = HarnessCommand(harness_arguments)
     runs = plan_runs(command, prompts, shots, seeds)
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        _ = command.backend  # Loading the model creates the process group.
-        if int(os.environ.get("RANK", "0")) > 0:
-            while (run := _broadcast_run(None)) is not None:
-                _evaluate_run(command, run, None)
-            return []
-    prompts = list(dict.fromkeys(run.prompt for run in runs))
-    store = RunStore(output_directory, get_model_name(command), identify_model(command), prompts)
-    directories = _finish_runs(command, runs, store, report_progress)
-    _broadcast_run(None)
+    backend, config = command.backend, command.config  # Loading creates the process group.
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and int(os.environ.get("RANK", "0")) > 0:
+        while (index := _broadcast_index(None)) is not None:
+            _evaluate_run(runs[index], None)
+        return []
+    if not is_known_model(model := identify_model(backend, config.model_args)):
+        logger.warning(
+            "--model %s does not identify its model, so the sweep relies on --model_args. "
+            "Use another --output for another model with the same arguments.",
+            config.model,
+        )
+    prompt_hashes = {task.definition.prompt_hash for run in runs for task in run.tasks.values()}
+    model_name = get_model_name(config.model, config.model_args)
+    store = RunStore(output_directory, model_name, model, prompt_hashes)
+    directories = _finish_runs(runs, store, report_progress)
+    _broadcast_index(None)
     return directories
 
 
 def _finish_runs(
-    command: HarnessCommand,
     runs: list[SweepRun],
     store: RunStore,
     report_progress: Callable[[str], None],
@@ -87,8 +82,8 @@ def _finish_runs(
                 report_progress(f"{heading}: running")
                 start_time = time.perf_counter()
                 with store.stage_run(run) as staging_directory:
-                    _broadcast_run(run)
-                    results = _evaluate_run(command, run, staging_directory)
+                    _broadcast_index(index)
+                    results = _evaluate_run(run, staging_directory)
                     _validate_output(run, results, staging_directory)
                 directory = store.find_run(run)
                 report_progress(f"{heading}: finished in {time.perf_counter() - start_time:.1f} s")
@@ -97,27 +92,28 @@ def _finish_runs(
     return [directories[index] for index in range(len(runs))]
 
 
-def _broadcast_run(run: SweepRun | None) -> SweepRun | None:
-    """Return the main process's `run` in every process, since all must evaluate the same one."""
+def _broadcast_index(index: int | None) -> int | None:
+    """Return the main process's `index` in every process, since all must evaluate the same run."""
     distributed = sys.modules.get("torch.distributed")
-    values = [run]
+    values = [index]
     if distributed and distributed.is_available() and distributed.is_initialized():
         distributed.broadcast_object_list(values, src=0)
     return values[0]
 
 
-def _evaluate_run(command: HarnessCommand, run: SweepRun, output_directory: Path | None) -> Any:
-    seed = None if run.seed is None else [run.seed] * len(command.config.seed)
-    return command.evaluate(
+def _evaluate_run(run: SweepRun, output_directory: Path | None) -> Any:
+    seed = None if run.seed is None else [run.seed] * len(run.command.config.seed)
+    return run.command.evaluate(
         output_directory, {PROMPT_OPTION: run.prompt}, num_fewshot=run.shot_count, seed=seed
     )
 
 
 def _validate_output(run: SweepRun, results: Any, directory: Path) -> None:
     """Check that `directory` has all of `results`, and that they follow the planned protocol."""
-    for name, expected_fields in run.signature_fields.items():
-        fields = parse_signature(results["configs"][name]["metadata"]["signature"])
-        if not expected_fields.items() <= fields.items():
+    for name, expected in run.identities.items():
+        identity = results["configs"][name]["metadata"]["identity"]
+        fields = {field: identity["protocol"][field] for field in expected["protocol"]}
+        if identity | expected != identity | {"protocol": fields}:
             raise AfriSentiError(
                 f"A prompt or data file of {name} changed during the sweep. Repeat the command."
             )

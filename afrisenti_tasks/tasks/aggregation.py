@@ -1,17 +1,20 @@
-"""The aggregation functions that the YAML files name, besides `metrics.score_weighted_f1`."""
+"""The aggregation functions that the YAML files name. The task passes them its `labels`."""
 
 from collections.abc import Sequence
 
 from afrisenti_tasks.benchmark import metrics
 
-Outcome = tuple[str, str | None]  # the gold label and the prediction
+Outcomes = Sequence[tuple[str, str | None]]  # the gold label and the prediction of each document
 
 
-def aggregate_weighted_f1_stderr(outcomes: Sequence[Outcome]) -> float:
-    """Return the bootstrap standard error of the weighted F1 of `outcomes`."""
-    return float(metrics.compute_weighted_f1_stderr(metrics.build_confusion_matrix(outcomes)))
+def aggregate_weighted_f1(outcomes: Outcomes, labels: Sequence[str]) -> float:
+    return float(metrics.compute_weighted_f1(metrics.build_confusion_matrix(outcomes, labels)))
 
 
-def aggregate_macro_f1(outcomes: Sequence[Outcome]) -> float:
-    """Return the macro F1 of `outcomes`."""
-    return float(metrics.compute_macro_f1(metrics.build_confusion_matrix(outcomes)))
+def aggregate_weighted_f1_stderr(outcomes: Outcomes, labels: Sequence[str]) -> float:
+    matrix = metrics.build_confusion_matrix(outcomes, labels)
+    return float(metrics.compute_weighted_f1_stderr(matrix))
+
+
+def aggregate_macro_f1(outcomes: Outcomes, labels: Sequence[str]) -> float:
+    return float(metrics.compute_macro_f1(metrics.build_confusion_matrix(outcomes, labels)))

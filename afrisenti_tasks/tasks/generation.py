@@ -7,17 +7,17 @@ from typing import Any
 from afrisenti_tasks.benchmark.chat import has_reasoning_block
 from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.extraction import UNPARSED, extract_label
-from afrisenti_tasks.benchmark.prompts import ENGLISH_LABELS
 from afrisenti_tasks.benchmark.reasoning import has_open_reasoning_block
-from afrisenti_tasks.benchmark.signature import format_generation_settings
+from afrisenti_tasks.benchmark.signature import compute_short_hash, format_generation_settings
 from afrisenti_tasks.compat.backend import (
     get_template_source,
     get_think_end_marker,
     is_chat_only,
     is_encoder_decoder,
 )
+from afrisenti_tasks.compat.identity import read_generation_config
 from afrisenti_tasks.errors import AfriSentiError
-from afrisenti_tasks.tasks.task import AfriSentiTask
+from afrisenti_tasks.tasks.task import ClassificationTask
 from afrisenti_tasks.utils.credentials import remove_credentials
 
 DEFAULT_TOKEN_LIMIT = 128
@@ -25,12 +25,18 @@ REASONING_TOKEN_LIMIT = 4096
 MIN_TOKEN_LIMIT = 16  # a default limit shrinks to fit the context, but not below this
 END_OF_TURN_MARKERS = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>")
 _TOKEN_LIMIT_NAMES = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
+_INERT_SETTINGS = (
+    "bos_token_id", "cache_implementation", "decoder_start_token_id", "eos_token_id",
+    "max_length", "max_new_tokens", "pad_token_id", "use_cache",
+)  # fmt: skip
+_SAMPLING_SETTINGS: tuple[str, ...] = ("min_p", "temperature", "top_k", "top_p", "typical_p")
 
 
-class AfriSentiGenerationTask(AfriSentiTask):
+class GenerationTask(ClassificationTask):
     """Generates a response for each tweet, and extracts its label."""
 
     request_type = "generate_until"
+    template_name = "_generation.yml"
 
     def count_response_tokens(self, backend: Any) -> int:
         """Return the user's token limit, or the least that a default limit can shrink to."""
@@ -44,24 +50,32 @@ class AfriSentiGenerationTask(AfriSentiTask):
             if name not in _TOKEN_LIMIT_NAMES
         }
         requested_limit = self._get_requested_token_limit()
+        self._requested_settings = self._read_model_settings(settings) | settings
+        self._requested_settings["max_gen_toks"] = requested_limit
         settings["max_gen_toks"] = requested_limit or self._compute_default_token_limit(tweets)
         # The placeholder is not a marker, so only the text around the tweet can open a block.
         prompt = self.renderer.render("…")
         self._starts_in_reasoning = isinstance(prompt, str) and has_open_reasoning_block(prompt)
-        self._has_default_token_limit = requested_limit is None
         self._settings = settings | {"until": settings.get("until") or self._select_stop_strings()}
-        return {"logprobs": "none", "gen": format_generation_settings(settings)}
+        signed_settings = self._requested_settings | settings
+        return {"logprobs": "none", "gen": format_generation_settings(signed_settings)}
+
+    def get_generation_hash(self) -> str:
+        return compute_short_hash(format_generation_settings(self._requested_settings))
 
     def construct_requests(self, doc: Document, ctx: Any, **kwargs: Any) -> Any:
         """Return the request for `doc`, whose prompt is `ctx`."""
-        metadata = kwargs.get("metadata", (None, None, None))
-        request = self.create_request(doc, (ctx, deepcopy(self._settings)), 0, metadata)
-        request.has_default_token_limit = self._has_default_token_limit
-        return request
+        return self.create_request(
+            doc,
+            (ctx, deepcopy(self._settings)),
+            0,
+            kwargs.get("metadata"),
+            has_default_token_limit=self._requested_settings["max_gen_toks"] is None,
+        )
 
     def apply_filters(self) -> None:
         """Extract the label of each response, and log it as the filtered response."""
-        labels = self.renderer.protocol.prompt.labels
+        prompt = self.renderer.protocol.prompt
         marker = get_think_end_marker(self.evaluation.backend)
         logged_settings = remove_credentials(self._settings)
         self.predictions, self._truncated_ids = {}, set()
@@ -71,13 +85,16 @@ class AfriSentiGenerationTask(AfriSentiTask):
                 self._truncated_ids.add(document_id)
             self.predictions[document_id] = prediction = extract_label(
                 response.replace(marker, "</think>") if marker else response,
-                label_words=None if labels == ENGLISH_LABELS else labels,
+                labels=self.definition.labels,
+                label_words=prompt.labels,
+                item_prefix=prompt.item_prefix,
                 truncated=truncated,
                 starts_in_reasoning=self._starts_in_reasoning,
             )
             request.arguments = (request.args[0], logged_settings)
             request.resps = [str(response)]
             request.filtered_resps["none"] = prediction or UNPARSED
+        self.record_identity()
 
     def process_results(self, doc: Document, results: Sequence[Any]) -> dict[str, object]:
         """Add the `truncated` metric to the metric inputs for `doc` and its `results`."""
@@ -86,6 +103,15 @@ class AfriSentiGenerationTask(AfriSentiTask):
         return (
             values | {"truncated": float(doc["id"] in self._truncated_ids)} if is_scored else values
         )
+
+    def _read_model_settings(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Return the entries of the checkpoint's generation_config.json that change a response."""
+        ignored_names = _INERT_SETTINGS + (() if settings.get("do_sample") else _SAMPLING_SETTINGS)
+        return {
+            name: value
+            for name, value in read_generation_config(self.evaluation.backend).items()
+            if name not in ignored_names and not name.startswith(("_", "output_"))
+        }
 
     def _get_requested_token_limit(self) -> int | None:
         for name in _TOKEN_LIMIT_NAMES:
@@ -112,4 +138,4 @@ class AfriSentiGenerationTask(AfriSentiTask):
         item_prefix = self.renderer.protocol.prompt.item_prefix
         if self.renderer.settings.template or self._starts_in_reasoning or not item_prefix:
             return list(END_OF_TURN_MARKERS)
-        return [f"\n\n{item_prefix}"]
+        return [self.config.fewshot_delimiter + item_prefix]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from more_itertools import chunked
 
-from afrisenti_tasks.benchmark.documents import LABELS, Document
+from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.likelihoods import select_argmax_label
 from afrisenti_tasks.compat.backend import (
     can_count_tokens,
@@ -17,20 +17,15 @@ from afrisenti_tasks.compat.backend import (
 )
 from afrisenti_tasks.errors import AfriSentiError, GenerationRequiredError
 from afrisenti_tasks.tasks.context import find_continuation_overlap
-from afrisenti_tasks.tasks.task import AfriSentiTask
+from afrisenti_tasks.tasks.task import ClassificationTask
 
 
-class AfriSentiLikelihoodTask(AfriSentiTask):
-    """Sends one request per spelling of each label, and sums a label's probabilities.
-
-    Args:
-        config: The task's YAML configuration.
-    """
+class LikelihoodTask(ClassificationTask):
+    """Sends one request per spelling of each label, and sums a label's probabilities."""
 
     request_type = "loglikelihood"
-
-    def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__(config | {"doc_to_choice": list(LABELS)})
+    template_name = "_likelihood.yml"
+    harness_metrics = ("acc_bytes", "acc_norm", "brier_score", "exact_match", "f1", "mcc")
 
     def count_response_tokens(self, backend: Any) -> int:
         """Return the number of label tokens that `backend` reads after a prompt."""
@@ -68,19 +63,18 @@ class AfriSentiLikelihoodTask(AfriSentiTask):
 
     def construct_requests(self, doc: Document, ctx: Any, **kwargs: Any) -> list[Any]:
         """Return the requests for `doc`, whose prompt is `ctx`."""
-        requests, prefix = [], ""
+        prefix, metadata = "", kwargs.get("metadata")
         if self._overlap:
             ctx, prefix = ctx[: -self._overlap], ctx[-self._overlap :]
-        for index, (label, text) in enumerate(self._continuations):
-            metadata = kwargs.get("metadata", (None, None, None))
-            requests.append(self.create_request(doc, (ctx, prefix + text), index, metadata))
-            requests[-1].label = label
-        return requests
+        return [
+            self.create_request(doc, (ctx, prefix + text), index, metadata, label=label)
+            for index, (label, text) in enumerate(self._continuations)
+        ]
 
     def apply_filters(self) -> None:
         """Merge the requests of each label into one, and predict the label of each document."""
         labels = [label for label, _ in self._continuations]
-        starts = [labels.index(label) for label in LABELS]
+        starts = [labels.index(label) for label in self.definition.labels]
         values = np.array([request.resps[0][0] for request in self.instances], dtype=np.float64)
         with np.errstate(invalid="ignore"):  # NaN raises an error in `select_argmax_label`
             sums = np.logaddexp.reduceat(values.reshape(-1, len(labels)), starts, axis=1).tolist()
@@ -89,28 +83,31 @@ class AfriSentiLikelihoodTask(AfriSentiTask):
             for start, end, log_likelihood in zip(starts, [*starts[1:], None], row, strict=True):
                 merged_requests.append(_merge_requests(requests[start:end], log_likelihood))
             document_id = requests[0].doc["id"]
-            is_filtered = any(getattr(request, "is_filtered", False) for request in requests)
+            is_filtered = any(request.is_filtered for request in requests)
             prediction = None if is_filtered else self._predict_label(document_id, row)
             self.predictions[document_id] = prediction
         self.instances[:] = merged_requests
+        self.record_identity()
 
     def _list_continuations(self) -> list[tuple[str, str]]:
         """Return the label and the text of each continuation."""
         delimiter = "" if self.renderer.settings.template else self.config.target_delimiter
         prompt = self.renderer.protocol.prompt
         return [
-            (label, delimiter + word) for label in LABELS for word in prompt.get_spellings(label)
+            (label, delimiter + word)
+            for label in prompt.labels
+            for word in prompt.get_spellings(label)
         ]
 
     def _predict_label(self, document_id: str, log_likelihoods: list[float]) -> str | None:
-        if log_likelihoods.count(-np.inf) < len(LABELS):
+        if log_likelihoods.count(-np.inf) < len(log_likelihoods):
             tie_key = None if self.renderer.protocol.prompt.afrobench_scoring else document_id
-            return select_argmax_label(log_likelihoods, tie_key)
+            return select_argmax_label(log_likelihoods, tie_key, self.definition.labels)
         if get_top_logprobs(self.evaluation.backend):
             return None  # No label is among the most likely tokens.
         raise AfriSentiError(
             f"Expected a finite log-likelihood for some label of tweet {document_id}, got -inf for "
-            "all three. Set dtype=bfloat16 or dtype=float32."
+            "all. Set dtype=bfloat16 or dtype=float32."
         )
 
 

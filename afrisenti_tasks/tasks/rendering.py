@@ -1,5 +1,6 @@
 """Rendering of a protocol's turns as the prompt that a backend receives."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from os.path import commonprefix
 from typing import Any
 
 from afrisenti_tasks.benchmark import chat
-from afrisenti_tasks.benchmark.protocol import EvaluationProtocol, join_turns
+from afrisenti_tasks.benchmark.protocol import EvaluationProtocol
 from afrisenti_tasks.benchmark.signature import compute_short_hash
 from afrisenti_tasks.compat.backend import disable_thinking
 from afrisenti_tasks.errors import AfriSentiError, GenerationRequiredError
@@ -39,8 +40,6 @@ class PromptRenderer:
     """Renders the prompt of each tweet.
 
     Attributes:
-        protocol: The task's protocol, with its shots.
-        settings: The run's chat settings.
         ends_at_answer: Whether the prompt must end where the final answer starts, as likelihood
             tasks need. Otherwise it ends with the template's generation prompt.
     """
@@ -48,6 +47,7 @@ class PromptRenderer:
     protocol: EvaluationProtocol
     settings: ChatSettings
     ends_at_answer: bool
+    task_name: str
 
     def __post_init__(self) -> None:
         template = self.settings.template
@@ -100,7 +100,7 @@ class PromptRenderer:
 
     def _render_template(self, tweet: str) -> Any:
         if self.settings.template is None:
-            text = join_turns(self.protocol.build_turns(tweet))
+            text = self.protocol.join_turns(self.protocol.build_turns(tweet))
             return "\n\n".join(filter(None, [self.settings.system_instruction, text]))
         with self._select_thinking_mode():
             prompt = self.settings.template(self._build_messages(tweet))
@@ -130,8 +130,10 @@ class PromptRenderer:
 
     @property
     def generation_task_name(self) -> str:
-        """The name of the `gen` task for the protocol's track."""
-        return f"afrisenti_gen_{self.protocol.track.replace('multilingual', 'subtask_b')}"
+        """The `gen` counterpart of the task, for error messages."""
+        if match := re.fullmatch(r"afrisenti_(?:gen_)?([a-z]{3}|subtask_b|custom)", self.task_name):
+            return f"afrisenti_gen_{match[1]}"
+        return "the task with the class afrisenti_tasks.GenerationTask"
 
     def _select_thinking_mode(self) -> AbstractContextManager[Any]:
         template = self.settings.template
@@ -139,7 +141,8 @@ class PromptRenderer:
 
     def _build_messages(self, tweet: str) -> list[chat.Message]:
         turns = self.protocol.build_turns(tweet)
-        messages = self._assign_roles(turns if self.settings.multiturn else [join_turns(turns)])
+        turns = turns if self.settings.multiturn else [self.protocol.join_turns(turns)]
+        messages = self._assign_roles(turns)
         if instruction := self.settings.system_instruction:
             if self._renders_system_message:
                 return [{"role": "system", "content": instruction}, *messages]

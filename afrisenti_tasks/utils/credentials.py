@@ -17,13 +17,15 @@ _URL_QUERY_CREDENTIAL = re.compile(
 
 
 def remove_credentials(value: Any) -> Any:
-    """Return `value` without the credentials in its mappings and URLs, at any depth."""
+    """Return `value` without the credentials in its mappings and URLs, in any container."""
     if isinstance(value, Mapping):
         return {
             name: remove_credentials(item)
             for name, item in value.items()
             if not _CREDENTIAL_NAME.search(str(name))
         }
+    if type(value) in (list, tuple):
+        return type(value)(map(remove_credentials, value))
     if isinstance(value, str) and "://" in value:
         return _URL_QUERY_CREDENTIAL.sub(r"\1", _URL_CREDENTIALS.sub("", value))
     return value

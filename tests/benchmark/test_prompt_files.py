@@ -1,13 +1,14 @@
 import pytest
 
 from afrisenti_tasks import AfriSentiError
-from afrisenti_tasks.benchmark.prompt_files import load_prompt
-from afrisenti_tasks.benchmark.prompts import Prompt
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
+from afrisenti_tasks.benchmark.prompts import Prompt, load_prompt
 
 
 def load_file(path, text, language="hau"):
     path.write_bytes(text.encode())
-    return load_prompt(str(path), language)
+    create_prompt, _ = load_prompt(str(path), "hau", AFRISENTI_LABELS)
+    return create_prompt(language)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +31,7 @@ def load_file(path, text, language="hau"):
     ],
 )
 def test_prompt_files_are_parsed(tmp_path, name, text, expected, caplog):
-    assert load_file(tmp_path / name, text) == expected
+    assert load_file(tmp_path / name, text) == expected.fill_placeholders(None)
     assert not caplog.messages
 
 
@@ -70,4 +71,4 @@ def test_invalid_prompt_files_raise_errors(tmp_path, name, text, message):
 @pytest.mark.parametrize("name", ["Say how it feels. " * 30 + "{tweet}", "~nobody-here/prompt.txt"])
 def test_a_name_that_cannot_be_a_path_is_an_unknown_prompt(name):
     with pytest.raises(AfriSentiError, match="Unknown afrisenti_prompt"):
-        load_prompt(name, "hau")
+        load_prompt(name, "hau", AFRISENTI_LABELS)

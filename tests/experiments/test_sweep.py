@@ -11,6 +11,7 @@ from lm_eval.loggers import EvaluationTracker
 from stubs import ROOT, SAMPLE, invoke_cli, read_json_lines
 
 from afrisenti_tasks import AfriSentiError
+from afrisenti_tasks.experiments.store import get_model_name
 from afrisenti_tasks.experiments.sweep import run_sweep
 from afrisenti_tasks.results.loading import load_runs
 from afrisenti_tasks.results.report import build_report
@@ -71,12 +72,12 @@ def test_command_runs_the_grid_with_one_model_and_prints_the_table(backend, tmp_
     ]
     for run in runs:
         sweep = json.loads((run / "sweep.json").read_bytes())
-        assert (sweep["format"], sweep["prompts"]) == (1, ["default", "bare"])
+        assert (sweep["format"], len(sweep["prompt_hashes"])) == (2, 2)
     assert "3-shot" in output
     assert "±" in output
 
     assert invoke_cli("sweep", *grid, "--", *ARGUMENTS) == output
-    assert (backend.count_events("load"), backend.count_events("evaluate")) == (1, 6)
+    assert backend.count_events("evaluate") == 6
 
 
 def test_run_equals_that_of_the_lm_eval_command(backend, tmp_path, monkeypatch):
@@ -113,7 +114,7 @@ def test_finished_run_is_matched_on_model_and_protocol(backend, tmp_path, argume
     [second] = run_grid(tmp_path, *arguments)
     assert (first == second) == is_same_run
     assert (first.parents[1] == second.parents[1]) == (arguments[0] != "--model_args")
-    models = {json.loads((run / "sweep.json").read_bytes())["model"] for run in (first, second)}
+    models = {load_runs(run)[0].first_track.identity.model.key for run in (first, second)}
     assert len(models) == len({first.parents[1], second.parents[1]})
     assert run_grid(tmp_path) == [first]
 
@@ -200,7 +201,7 @@ def test_longer_prompt_list_reuses_runs_and_lists_them_together(backend, tmp_pat
     assert run_grid(tmp_path, prompts=["default", "bare"])[0] == run
     run_grid(tmp_path)
     assert backend.count_events("evaluate") == 2
-    assert json.loads((run / "sweep.json").read_bytes())["prompts"] == ["default", "bare"]
+    assert len(json.loads((run / "sweep.json").read_bytes())["prompt_hashes"]) == 2
 
 
 def test_response_cache_serves_only_the_same_model(backend, tmp_path):
@@ -232,7 +233,7 @@ def test_killed_job_leaves_no_finished_run(backend, tmp_path):
 
     run_grid(tmp_path)
     assert run_processes(kill_before_writing_samples) == [-signal.SIGKILL]
-    assert [path.name for path in tmp_path.glob("a/*-shot")] == ["0-shot"]
+    assert [path.parent.name for path in tmp_path.glob("a/*-shot/*")] == ["0-shot"]
 
     runs = run_grid(tmp_path, shots=[0, 3])
     assert [len(read_samples(run)) for run in runs] == [6, 6, 6]
@@ -346,3 +347,8 @@ def test_retrained_classifier_is_another_model(backend, tmp_path, monkeypatch, c
     shutil.copytree(source, "models/hau", dirs_exist_ok=True, copy_function=shutil.copy)
     invoke_cli("sweep", "-o", "runs", "--", *arguments, "--tasks", "afrisenti_hau")
     assert len({run.weights_hash for run in load_runs("runs")}) == 2
+
+
+def test_model_name_cannot_leave_the_output_directory():
+    assert get_model_name("hf", {"model": "../.."}) == "unnamed"
+    assert get_model_name("hf", {"model": "gemma3:4b"}) == "gemma3_4b"

@@ -172,7 +172,7 @@ def test_the_request_cache_never_serves_another_run(task, change):
 
 def test_each_setting_that_can_change_a_score_changes_the_signature():
     assert get_signature(run_evaluation("afrisenti_tso", num_fewshot=3)) == (
-        "v:3|data:5aec3cf|split:test|prompt:default#7453ef76|shots:3,tso/train,seed=1234"
+        "v:4|data:5aec3cf|split:test|prompt:default#7453ef76|shots:3,tso/train,seed=1234"
         "|limit:none|chat:no|template:none|system:none|logprobs:full|gen:none"
     )
     changes = [
@@ -204,7 +204,7 @@ def test_credentials_reach_the_backend_but_no_output():
     settings = {"api_key": "sk-setting", "temperature": 0.5}
     tasks = ["afrisenti_gen_custom"]
     run = lm_eval.simple_evaluate(model, tasks=tasks, task_manager=manager, gen_kwargs=settings)
-    assert model.requests[0].protocol.track == "custom"
+    assert model.requests[0].protocol.task.track == "custom"
     assert model.received_settings[0]["api_key"] == "sk-setting"
     assert "sk-" not in json.dumps(run, default=str)
     assert "temperature=0.5" in get_signature(run)
@@ -244,7 +244,11 @@ def test_the_command_prints_no_credentials():
         ("afrisenti_tso", {"prompt": "best"}, "Unknown afrisenti_prompt 'best'"),
         ("afrisenti_tso", {"split": "train"}, "afrisenti_split must be test or dev, got 'train'"),
         ("afrisenti_tso", {"shots_from": "zul"}, "'zul' is neither a language nor a file"),
-        ("afrisenti_tir", {"split": "dev"}, "dev set is being scored. Set afrisenti_shots_from"),
+        (
+            "afrisenti_tir",
+            {"split": "dev"},
+            "besides the scored one, dev. Set afrisenti_shots_from",
+        ),
         ("afrisenti_custom", {"file": SAMPLE}, "no training set. Set afrisenti_shots_from"),
         ("afrisenti_custom", {"file": SAMPLE, "shots_from": SAMPLE}, "must be at most 0"),
         ("afrisenti_custom", {"file": SAMPLE, "split": "dev"}, "afrisenti_split does not apply"),

@@ -36,5 +36,10 @@ def test_fingerprint_ignores_outputs_and_location(checkpoint, tmp_path):
     (checkpoint / "results_2027.json").touch()
     (checkpoint / "results").mkdir()
     (tmp_path / "link").symlink_to(checkpoint)
-    for path in (checkpoint, tmp_path / "copy", tmp_path / "link", checkpoint / "model.safetensors"):
+    for path in (
+        checkpoint,
+        tmp_path / "copy",
+        tmp_path / "link",
+        checkpoint / "model.safetensors",
+    ):
         assert compute_files_fingerprint([path]) == fingerprint

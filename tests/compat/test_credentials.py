@@ -8,7 +8,7 @@ from mock_api import create_chat_body, serve_responses
 from stubs import run_evaluation
 
 from afrisenti_tasks import AfriSentiError
-from afrisenti_tasks.compat.api_logging import install_log_filter
+from afrisenti_tasks.compat.credentials import install_log_filter
 
 SECRET = "sk-0123456789"
 
