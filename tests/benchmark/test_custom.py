@@ -291,6 +291,8 @@ def test_peak_memory_is_under_five_times_the_file_size(tmp_path):
         ('n,text\n1,"a\n1,000"\n2,"b\nc"', None, ["n", "text"], ["a\n1,000", "b\nc"]),
         ("a, b\n\nc, 1,000\nd\n", "1", ["1"], ["a, b", "", "c, 1,000", "d"]),
         ("1;a, b, c\n2;d, e\n", "2", ["1", "2"], ["a, b, c", "d, e"]),
+        ('1, "a, b"\n2, c\n', "2", ["1", "2"], ["a, b", "c"]),
+        ('1,"a, b"\n \n2, c\n', "2", ["1", "2"], ["a, b", " c"]),
         ("a,1\nb,2\n", "1", ["1", "2"], ["a", "b"]),
         ("0,1\na,b\n", "1", ["0", "1"], ["b"]),
         ("Tweets\nn,text,n\n1,a,2\n,,\n3, ,4\n,,\n", None, ["n", "text", "n"], ["a", "", ""]),

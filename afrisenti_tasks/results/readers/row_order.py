@@ -216,8 +216,8 @@ class RowMatcher:
                 is_gold |= expected is labels
         words = set(self._list_field("label")).intersection(keys)
         decoded = [key if key in words else self.labels_by_value.get(key) for key in keys]
-        is_comparable = is_gold and len(set(decoded) - {None}) > 1
-        if not is_comparable or sum(map(ne, decoded, labels)) <= tolerance:
+        mismatch_count = sum(map(ne, decoded, labels)) - decoded.count(None)
+        if not is_gold or len(set(decoded) - {None}) < 2 or mismatch_count <= tolerance:
             return True
         coding = _infer_coding(keys, labels, tolerance)
         if coding and all_unique(coding.values()) and None not in decoded:

@@ -55,8 +55,8 @@ def read_delimited(stream: BinaryIO, source: str, layout: TableLayout) -> Table:
                 f"{'header' if has_header else 'first row'}, got {len(cells)}. Name every column, "
                 f"and put text that contains {delimiter!r} in quotation marks."
             )
-    if len(header) > 1:  # with one column, an empty line is an empty cell
-        rows = {line_number: cells for line_number, cells in rows.items() if cells}
+    if len(header) > 1:  # with one column, a blank line is an empty cell
+        rows = {number: row for number, row in rows.items() if row[1:] or not is_blank_row(row)}
     table = Table.from_rows(source, header, rows, "line")
     is_output = PREDICTION_COLUMN in header and peek_bytes(stream, 3) == codecs.BOM_UTF8
     return _unescape_formulas(table) if is_output else table

@@ -58,8 +58,8 @@ class DelimitedFile:
 
     @cached_property
     def _is_padded(self) -> bool:
-        """Whether the header shows that a cell's leading space is padding and not text."""
-        return self.has_header and self.first_line.rpartition(self.delimiter)[2].startswith(" ")
+        """Whether the first line shows that a cell's leading space is padding and not text."""
+        return re.sub('"[^"]*"', "_", self.first_line).rpartition(self.delimiter)[2][:1] == " "
 
     @cached_property
     def _has_quoted_header(self) -> bool:

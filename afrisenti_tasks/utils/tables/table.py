@@ -12,6 +12,7 @@ from more_itertools import rstrip
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
 
 _INTEGER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
+_EXPONENTIAL = re.compile(r"[-+]?\d(?:\.\d+)?e\+0\d")  # as `numpy.savetxt` writes integers
 
 
 class Formula(str):
@@ -102,6 +103,7 @@ def format_cell(value: object) -> str:
 def normalize_cell(value: object) -> str:
     """Return `value` as a comparison key: stripped, lower-cased, and with `7.0` or `+7` as `7`."""
     text = format_cell(value).strip().lower()
+    text = str(float(text)) if _EXPONENTIAL.fullmatch(text) else text
     return match[1] if (match := _INTEGER.fullmatch(text)) else text
 
 

@@ -62,6 +62,7 @@ def test_real_submissions_get_their_leaderboard_scores(shared_directory, name):
         lambda rows: [",label,", *[f"{i}.0,{row[1]}," for i, row in enumerate(rows)][::-1]],
         lambda rows: ["ID\tprediction\tlabel", *("\t".join([*row, "neutral"]) for row in rows)],
         lambda rows: ["index,label", *[f"{i},{row[1]}" for i, row in enumerate(rows, 1)][::-1]],
+        lambda rows: ["idx,label", *[f"{i:.18e},{row[1]}" for i, row in enumerate(rows)][::-1]],
         lambda rows: ["id,labels", *(f"{i},{row[1]}" for i, row in enumerate(rows, 1))],
         lambda rows: [f'{{"doc_id": "{row[0]}", "label": "{row[1]}"}}' for row in rows[::-1]],
     ],
