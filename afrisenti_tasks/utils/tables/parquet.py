@@ -38,7 +38,7 @@ def read_parquet(stream: BinaryIO, source: str, layout: TableLayout) -> Table:
 def write_parquet(table: Table, path: Path, original: pa.Table | None = None) -> None:
     """Write `table`, whose first columns keep the types of `original`. Mixed types become text."""
     arrays, metadata = (original.columns, original.schema.metadata) if original else ([], None)
-    arrays += map(_convert_column, table.columns[len(arrays) :])
+    arrays = [*arrays, *map(_convert_column, table.columns[len(arrays) :])]
     pq.write_table(pa.table(arrays, names=table.unique_column_names, metadata=metadata), path)
 
 
