@@ -36,7 +36,7 @@ def complete_identity(
 ) -> RunIdentity:
     """Add the model, and the protocol in a task's `config`, to what its documents show."""
     metadata = config["metadata"]
-    protocol = identity.protocol | parse_signature(redact_signature(metadata["signature"]))
+    protocol = parse_signature(redact_signature(metadata["signature"]))
     prompt = protocol["prompt"].partition("#")[0]
     if prompt == "file":
         prompt = str(metadata.get("afrisenti_prompt") or protocol["prompt"])
