@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from msgspec.structs import asdict
 
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.results.calibration import CALIBRATION_NOTE, calibrate_track
 from afrisenti_tasks.results.grouping import FACTORS, RunGroup, group_runs
-from afrisenti_tasks.results.loading import RunPaths, load_runs, validate_single_task_kind
+from afrisenti_tasks.results.loading import RunPaths, load_runs
 from afrisenti_tasks.results.names import format_group_names
 from afrisenti_tasks.results.pairing import align_runs
 from afrisenti_tasks.results.records import (
@@ -19,22 +19,18 @@ from afrisenti_tasks.results.records import (
     TrackDifference,
     arrange_means,
 )
-from afrisenti_tasks.results.run import Run, list_mean_members
+from afrisenti_tasks.results.run import Run, Track, list_mean_members
 from afrisenti_tasks.results.significance import (
     SIGNIFICANCE_LEVEL,
     apply_holm_correction,
     estimate_differences,
 )
 
-RunsOrPaths = Run | Sequence[Run] | RunPaths
+System = Run | Sequence[Run] | RunPaths
 
 
 def compare_runs(
-    a: RunsOrPaths,
-    b: RunsOrPaths,
-    shared: bool = False,
-    calibrate: bool = False,
-    by_id: bool = False,
+    a: System, b: System, shared: bool = False, calibrate: bool = False, by_id: bool = False
 ) -> Comparison:
     """Test whether two systems differ in weighted F1 on the same tweets.
 
@@ -42,13 +38,9 @@ def compare_runs(
         a: System A: one run, the runs of one model and setting over several prompts and seeds, or
             a path to load them from. The test covers every prompt and seed.
         b: System B, in the same forms.
-        shared: Whether to compare only the tweets that both scored. Otherwise the tweets must be
-            the same.
+        shared: Whether to compare only the tweets that both scored.
         calibrate: Whether to remove each run's mean label bias first. Needs likelihood tasks.
         by_id: Whether to pair tweets by ID even if their text differs, as after translation.
-
-    Returns:
-        The difference A - B on each track and in each mean, with intervals and p-values.
 
     Raises:
         AfriSentiError: The tweets differ, or `a` or `b` has several models or settings.
@@ -64,11 +56,7 @@ def compare_runs(
 
 
 def compare_sweeps(
-    a: RunsOrPaths,
-    b: RunsOrPaths,
-    shared: bool = False,
-    calibrate: bool = False,
-    by_id: bool = False,
+    a: System, b: System, shared: bool = False, calibrate: bool = False, by_id: bool = False
 ) -> list[Comparison]:
     """Compare two models in each setting that both have, such as 0 shots and 6 shots.
 
@@ -85,14 +73,10 @@ def compare_sweeps(
     return comparisons
 
 
-def _load_groups(system: RunsOrPaths) -> list[RunGroup]:
-    if isinstance(system, Run):
-        return [RunGroup([system])]
-    if isinstance(system, list | tuple) and system and isinstance(system[0], Run):
-        runs = list(system)
-    else:
+def _load_groups(system: System) -> list[RunGroup]:
+    runs: list[Any] = list(system) if isinstance(system, list | tuple) else [system]
+    if not (runs and isinstance(runs[0], Run)):
         runs = load_runs(cast(RunPaths, system))
-    validate_single_task_kind(runs)
     groups = group_runs(runs)
     if len({run.first_track.identity.model.key for run in runs}) > 1:
         raise AfriSentiError(
@@ -201,11 +185,8 @@ def _format_system_name(group: RunGroup) -> str:
 
 def _find_comparison_notes(group_a: RunGroup, group_b: RunGroup) -> Iterator[str]:
     run_a, run_b = group_a.runs[0], group_b.runs[0]
-    if identical_names := [
-        name
-        for name in run_a.tracks
-        if _get_raw_outputs(run_a, name) == _get_raw_outputs(run_b, name)
-    ]:
+    pairs = ((name, track, run_b.tracks[name]) for name, track in run_a.tracks.items())
+    if identical_names := [name for name, a, b in pairs if _list_outputs(a) == _list_outputs(b)]:
         yield (
             f"Identical raw outputs in {', '.join(identical_names)}. If these are two models, one "
             "was not run: before task version 3, --use_cache served one model's outputs to another."
@@ -225,8 +206,7 @@ def _find_comparison_notes(group_a: RunGroup, group_b: RunGroup) -> Iterator[str
         yield "Some prompts lack a seed that others have. Every prompt still counts equally."
 
 
-def _get_raw_outputs(run: Run, name: str) -> object:
-    track = run.tracks[name]
+def _list_outputs(track: Track) -> object:
     values = track.log_likelihoods
     return None if values is None else values.tolist(), track.responses, track.predictions
 

@@ -55,7 +55,6 @@ class RunGroup:
         return len(self.runs) == self.count_levels("prompt") * self.count_levels("seed")
 
     def count_levels(self, factor: Factor) -> int:
-        """Return the number of distinct values of `factor`."""
         return len(set(self.levels[factor]))
 
     def get_level_weights(self, factor: Factor) -> dict[Hashable, Weights]:

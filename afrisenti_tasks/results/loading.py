@@ -39,9 +39,7 @@ def load_run(
     only: str | None = None,
     columns: ColumnOptions = DEFAULT_COLUMNS,
 ) -> Run:
-    """Load one saved run.
-
-    Runs of one model and protocol on different languages or datasets are merged into one.
+    """Load one saved run. Those of one model and protocol on different tracks are merged.
 
     Args:
         path: An lm-eval output directory, results file or samples file; a predictions file, a
@@ -56,7 +54,6 @@ def load_run(
         AfriSentiError: `path` contains no matching run, several runs or an invalid file.
     """
     runs = load_runs(path, language, only, columns)
-    validate_single_task_kind(runs)
     if len(runs) > 1:
         first, second = (run.source for run in runs[-2:])
         advice = "with --only or --language" if first == second else f"such as {first} or {second}"
@@ -90,16 +87,6 @@ def load_runs(
     separate_versions(sorted(runs, key=lambda run: get_timestamp(run.source)))
     assign_prompt_names(runs)
     return sort_checkpoints(merge_runs(runs))
-
-
-def validate_single_task_kind(runs: list[Run]) -> None:
-    """Raise `AfriSentiError` if `runs` has both likelihood and `gen` tasks from one command."""
-    likelihood_sources = {run.source for run in runs if not run.is_generation}
-    for run in runs:
-        if run.is_generation and run.source in likelihood_sources:
-            raise AfriSentiError(
-                f"{run.source} contains both likelihood and gen tasks. Select one kind with --only."
-            )
 
 
 def _parse_sources(path: RunPaths) -> list[_Source]:
@@ -149,7 +136,7 @@ def _get_run_key(run: Run) -> Hashable:
     """Identify a run that two of the paths contain. One from `simple_evaluate` has no path."""
     identity = run.first_track.identity
     source = Path(run.source).resolve() if Path(run.source).exists() else id(run)
-    return source, identity.row_key, identity.prompt_name, run.is_generation
+    return source, identity.row_key, identity.prompt_name, identity.prompt_hash, run.is_generation
 
 
 def _select_runs(name: str, runs: list[Run], language: str | None, only: str | None) -> list[Run]:

@@ -55,7 +55,6 @@ class Track:
         has_ids: Whether the predictions were joined to the documents by ID.
         signature: The task's signature, or `None` if the identity's protocol is unknown.
         log_likelihoods: For a likelihood task, a row per document and a column per label.
-        responses: For a generation task, each document's generated text.
         truncated: Whether each response reached the token limit, if the task logged it.
         version: The task version that decides how log-likelihoods become predictions.
         sweep_prompts: The `prompt_hash` of each prompt that the run's sweep listed.
@@ -111,7 +110,6 @@ class Track:
 
     @property
     def gold_labels(self) -> list[str]:
-        """The gold label of each document."""
         return [document["label"] for document in self.documents]
 
     @property
@@ -121,12 +119,10 @@ class Track:
 
     @property
     def is_partial(self) -> bool:
-        """Whether only a part of the split was scored."""
         return len(self.documents) < (self.full_size or 0)
 
     @cached_property
     def confusion_matrix(self) -> metrics.Counts:
-        """The number of tweets for each gold label and prediction."""
         rows = zip(self.gold_labels, self.predictions, strict=True)
         return metrics.build_confusion_matrix(rows, self.labels)
 
@@ -142,7 +138,6 @@ class Track:
         return np.logaddexp.reduce(values, axis=1) - gold if np.isfinite(gold).all() else None
 
     def predict_label(self, document_id: str, log_likelihoods: list[float]) -> str | None:
-        """Return the label that this track's task predicts from `log_likelihoods`."""
         if self.version >= 3 and max(log_likelihoods) == -math.inf:
             return None  # no label was in the top-k list
         is_afrobench = self.settings.get("prompt", "").startswith("afrobench_")
@@ -198,17 +193,14 @@ class Run:
 
     @property
     def is_generation(self) -> bool:
-        """Whether the predictions come from `gen` tasks."""
         return self.first_track.responses is not None
 
     @property
     def is_partial(self) -> bool:
-        """Whether any track is partial."""
         return any(track.is_partial for track in self.tracks.values())
 
     @property
     def document_count(self) -> int:
-        """The number of scored tweets in all tracks."""
         return sum(len(track.documents) for track in self.tracks.values())
 
 

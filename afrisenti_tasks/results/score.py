@@ -1,9 +1,10 @@
 """Computation of a run's scores."""
 
 import os
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from afrisenti_tasks.results.calibration import CALIBRATION_NOTE, calibrate_trac
 from afrisenti_tasks.results.loading import RunPaths, load_run
 from afrisenti_tasks.results.notes import find_notes
 from afrisenti_tasks.results.records import (
+    BaseScores,
     ClassScores,
     MeanScores,
     RunScores,
@@ -36,10 +38,6 @@ def score_run(
         unseen: Whether to compute `unseen_weighted_f1`, which reads the official train and dev
             data. If that data is unavailable, the score is `None` and a note says why.
         agreement: Whether to compare each track with its annotators, which reads their labels.
-
-    Raises:
-        AfriSentiError: `run` is not one run, or `calibrate` is set and the run has no
-            log-likelihoods.
     """
     if isinstance(run, list | tuple) and any(isinstance(value, Run) for value in run):
         raise AfriSentiError(
@@ -47,30 +45,21 @@ def score_run(
             "[score_run(run) for run in load_runs(path)]."
         )
     run = run if isinstance(run, Run) else load_run(run)
-    option_notes = []
-    unseen_tracks: dict[str, Track] = {}
+    option_notes = [CALIBRATION_NOTE] * calibrate + [AGREEMENT_NOTE] * agreement
+    unseen_tracks = {}
     try:
-        for name, track in run.tracks.items():
+        for track in run.tracks.values():
             if unseen and (track.seen_ids is not None or not track.is_custom):
-                unseen_tracks[name] = _select_unseen_documents(track)
+                unseen_tracks[track] = _select_unseen_documents(track)
     except AfriSentiError as error:
-        option_notes.append(f"No score without tweets seen in training. {error}")
-    if calibrate:
-        option_notes.append(CALIBRATION_NOTE)
-    if agreement:
-        option_notes.append(AGREEMENT_NOTE)
-
-    def score_track(name: str) -> tuple[TrackScores, metrics.Scores]:
-        track = run.tracks[name]
-        replicates = resample_scores(name, track, metrics.compute_weighted_f1)
-        return _score_track(
-            track, replicates, unseen_tracks.get(name), calibrate, agreement
-        ), replicates
-
-    with ThreadPoolExecutor(os.cpu_count()) as executor:  # the bootstrap releases the GIL
-        results = dict(zip(run.tracks, executor.map(score_track, run.tracks), strict=True))
-    scores = {name: result[0] for name, result in results.items()}
-    replicates = {name: result[1] for name, result in results.items()}
+        option_notes.insert(0, f"No score without tweets seen in training. {error}")
+    resample = partial(resample_scores, metric=metrics.compute_weighted_f1)
+    score = partial(_score_track, calibrate=calibrate, agreement=agreement)
+    names, tracks = run.tracks.keys(), run.tracks.values()
+    with ThreadPoolExecutor(os.cpu_count()) as executor:  # a bootstrap releases the GIL
+        replicates = dict(zip(names, executor.map(resample, names, tracks), strict=True))
+        rows = executor.map(score, tracks, replicates.values(), map(unseen_tracks.get, tracks))
+        scores = dict(zip(names, rows, strict=True))
     means = {
         mean_name: _average_scores({name: scores[name] for name in members}, replicates)
         for mean_name, members in list_mean_members(run.tracks).items()
@@ -92,11 +81,7 @@ def resample_scores(name: str, track: Track, metric: metrics.Metric) -> metrics.
 
 
 def _score_track(
-    track: Track,
-    replicates: metrics.Scores,
-    unseen_track: Track | None,
-    calibrate: bool,
-    agreement: bool,
+    track: Track, replicates: metrics.Scores, unseen: Track | None, calibrate: bool, agreement: bool
 ) -> TrackScores:
     matrix, values, nlls = track.confusion_matrix, track.log_likelihoods, track.compute_nlls()
     can_be_unparsed = values is None or track.version >= 3
@@ -115,8 +100,8 @@ def _score_track(
         label_probability=None if values is None else float(np.exp(values).sum(axis=1).mean()),
         nll=None if nlls is None else float(nlls.mean()),
         constant_weighted_f1=float(metrics.compute_majority_baseline(matrix)),
-        unseen_weighted_f1=_compute_optional_f1(unseen_track),
-        unseen_n=len(unseen_track.documents) if unseen_track else None,
+        unseen_weighted_f1=_compute_optional_f1(unseen),
+        unseen_n=len(unseen.documents) if unseen else None,
         calibrated_weighted_f1=_compute_optional_f1(calibrate_track(track) if calibrate else None),
         per_class=_score_classes(track),
         confusion=matrix.tolist(),
@@ -131,13 +116,8 @@ def _compute_optional_f1(track: Track | None) -> float | None:
 
 
 def _score_classes(track: Track) -> dict[str, ClassScores]:
-    functions = (
-        metrics.compute_precision,
-        metrics.compute_recall,
-        metrics.compute_f1,
-        metrics.compute_support,
-    )
-    columns = (function(track.confusion_matrix).tolist() for function in functions)
+    functions = metrics.compute_precision, metrics.compute_recall, metrics.compute_f1
+    columns = [f(track.confusion_matrix).tolist() for f in (*functions, metrics.compute_support)]
     return dict(zip(track.labels, map(ClassScores, *columns), strict=True))
 
 
@@ -169,29 +149,15 @@ def _select_unseen_documents(track: Track) -> Track:
 def _average_scores(
     scores: dict[str, TrackScores], replicates: dict[str, metrics.Scores]
 ) -> MeanScores:
+    """A score that any track lacks is `None` in the mean."""
     rows = scores.values()
-    stderr = float(np.linalg.norm([row.weighted_f1_stderr for row in rows])) / len(rows)
+    columns = {name: [getattr(row, name) for row in rows] for name in BaseScores.__struct_fields__}
+    del columns["weighted_f1_interval"]
+    values: dict[str, Any] = {
+        "languages": list(scores),
+        "n": sum(columns.pop("n")),
+        "weighted_f1_stderr": float(np.linalg.norm(columns.pop("weighted_f1_stderr"))) / len(rows),
+        **{name: None if None in column else fmean(column) for name, column in columns.items()},
+    }
     mean_replicates = np.mean([replicates[name] for name in scores], axis=0)
-    return MeanScores(
-        languages=list(scores),
-        n=sum(row.n for row in rows),
-        weighted_f1=fmean(row.weighted_f1 for row in rows),
-        weighted_f1_stderr=stderr,
-        weighted_f1_interval=metrics.compute_interval(mean_replicates),
-        macro_f1=fmean(row.macro_f1 for row in rows),
-        acc=fmean(row.acc for row in rows),
-        unparsed=_average_optional(row.unparsed for row in rows),
-        truncated=_average_optional(row.truncated for row in rows),
-        label_probability=_average_optional(row.label_probability for row in rows),
-        nll=_average_optional(row.nll for row in rows),
-        constant_weighted_f1=fmean(row.constant_weighted_f1 for row in rows),
-        unseen_weighted_f1=_average_optional(row.unseen_weighted_f1 for row in rows),
-        calibrated_weighted_f1=_average_optional(row.calibrated_weighted_f1 for row in rows),
-    )
-
-
-def _average_optional(values: Iterable[float | None]) -> float | None:
-    """Return the mean of `values`, or `None` if any is `None`."""
-    all_values = list(values)
-    known_values = [value for value in all_values if value is not None]
-    return fmean(known_values) if len(known_values) == len(all_values) else None
+    return MeanScores(**values, weighted_f1_interval=metrics.compute_interval(mean_replicates))

@@ -29,8 +29,6 @@ _MAX_LABEL_COLUMNS = 4  # a larger label set gets a row per label
 
 
 class TextTable(NamedTuple):
-    """A `title`, the column names in `header`, and `rows` of formatted cells."""
-
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -42,7 +40,6 @@ def format_percent(value: float | None, digits: int = 2) -> str:
 
 
 def format_interval(interval: Sequence[float]) -> str:
-    """Format the bounds of `interval`, times 100."""
     return f"[{format_percent(interval[0], 1)}, {format_percent(interval[1], 1)}]"
 
 
@@ -85,7 +82,6 @@ def format_score_tables(scores: RunScores) -> list[TextTable]:
 
 
 def format_comparison_table(comparison: Comparison) -> TextTable:
-    """Format `comparison` with one row per track and mean."""
     return TextTable(
         f"A: {comparison.a}\nB: {comparison.b}\nWeighted F1 x 100",
         ["", "tweets", "A", "B", "A - B", "95% interval", "p", "p (Holm)"],

@@ -12,32 +12,30 @@ from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.identity import RunIdentity
 from afrisenti_tasks.benchmark.signature import ShotSetting, compute_short_hash
 from afrisenti_tasks.results.readers.samples import Sample
-from afrisenti_tasks.results.run import UNKNOWN_IDENTITY
 
 BUILTIN_TASK_PATTERN = re.compile(r"afrisenti_[a-z]{3}_prompt_\d")
+BUILTIN_VERSION = "built-in"
 _HUB_DATASET = "masakhane/afrisenti"
 _QUOTING = re.compile(r"""[\s"'\\]""")  # differs between readers of the TSV files
 
 
 def join_builtin_samples(
-    task: str, samples: Sequence[Sample], config: Mapping[str, Any], seed: int | None
+    task: str, samples: Sequence[Sample], results: Mapping[str, Any], unknown: RunIdentity
 ) -> RunIdentity:
-    """Replace each sample's row, which has no ID, with its official document.
+    """Replace each sample's row with its official document, and complete the identity `unknown`.
 
     If any row is not in the official test set, the rows stay a dataset of their own.
-
-    Returns:
-        The part of the identity that the task's `config` and the few-shot `seed` determine.
     """
+    config = results["configs"].get(task, {})
     _, language, _, number = task.split("_")
-    labels = tuple(config.get("doc_to_choice", UNKNOWN_IDENTITY.labels))
+    labels = tuple(config.get("doc_to_choice", unknown.labels))
     documents = []
     for index, row in enumerate(sample.doc for sample in samples):
         label = labels[row["label"]] if isinstance(row["label"], int) else row["label"]
         documents.append(
             Document(id=f"{index:05}", language=language, tweet=row["tweet"], label=label)
         )
-    dataset, protocol = UNKNOWN_IDENTITY.dataset, dict(UNKNOWN_IDENTITY.protocol)
+    dataset, protocol = unknown.dataset, dict(unknown.protocol)
     official_documents = load_split(language)
     candidates = map_reduce(reversed(official_documents), _get_join_key)
     try:
@@ -47,20 +45,23 @@ def join_builtin_samples(
     for sample, document in zip(samples, documents, strict=True):
         sample.doc = document
     prompt = f"afrobench_{number}"
-    protocol |= {
+    seed = results["config"].fewshot_seed or 0
+    shots = ShotSetting(config.get("num_fewshot") or 0, language, "train", seed)
+    chat = "multiturn" if results["fewshot_as_multiturn"] and shots.shot_count else "yes"
+    protocol = {
+        "v": BUILTIN_VERSION,
+        **protocol,
         "prompt": f"{prompt}#{compute_short_hash(config.get('doc_to_text'))}",
-        "shots": str(ShotSetting(config.get("num_fewshot") or 0, language, "train", seed or 0)),
+        "shots": str(shots),
         "limit": str(len(samples)) if len(samples) < len(official_documents) else "none",
+        "chat": chat if results["chat_template_sha"] else "no",
+        "template": (results["chat_template_sha"] or "none")[:8],
+        "system": (results["system_instruction_sha"] or "none")[:8],
     }
-    return replace(
-        UNKNOWN_IDENTITY,
-        dataset=dataset,
-        language=language,
-        labels=labels,
-        protocol=protocol,
-        prompt_name=prompt,
-        prompt_hash=prompt,
+    identity = replace(
+        unknown, dataset=dataset, language=language, labels=labels, protocol=protocol
     )
+    return replace(identity, prompt_name=prompt, prompt_hash=prompt)
 
 
 def _get_join_key(document: Document) -> tuple[str, str]:

@@ -15,15 +15,18 @@ from afrisenti_tasks.errors import AfriSentiError, escape_control_characters
 from afrisenti_tasks.results.merging import merge_runs
 from afrisenti_tasks.results.names import get_natural_key
 from afrisenti_tasks.results.readers import legacy
-from afrisenti_tasks.results.readers.builtin import BUILTIN_TASK_PATTERN, join_builtin_samples
+from afrisenti_tasks.results.readers.builtin import (
+    BUILTIN_TASK_PATTERN,
+    BUILTIN_VERSION,
+    join_builtin_samples,
+)
 from afrisenti_tasks.results.readers.samples import (
     DocumentCache,
     Sample,
     build_track,
-    infer_identity,
     read_samples_file,
 )
-from afrisenti_tasks.results.run import Run, Track
+from afrisenti_tasks.results.run import UNKNOWN_IDENTITY, Run, Track
 from afrisenti_tasks.utils.credentials import remove_credentials
 from afrisenti_tasks.utils.files import read_text
 
@@ -31,7 +34,6 @@ _TIMESTAMP_PATTERN = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl?$")
 _SAMPLES_NAME_PATTERN = re.compile(r"samples_(.+)_\d{4}-\d\d-\d\dT")
 # A task is recognised by its identity. Those without one had these names.
 _TASK_NAME_PATTERN = re.compile(r"afrisenti_(?:gen_)?(?:[a-z]{3}|subtask_b|custom)(?:_prompt_\d)?")
-_BUILTIN_VERSION = "built-in"
 _FILE_START_PATTERN = re.compile(rb'"(doc|results)": *\{')
 
 
@@ -141,40 +143,39 @@ def _build_runs(
     name = remove_credentials(config.classifier or results.model_name or results.model_source)
     # lm-eval invents a random name if no argument names the model, so prefer the arguments.
     arguments = _parse_model_arguments(config.model_args) or {"model": name}
-    old_model = ModelIdentity(config.classifier or "unknown", arguments, sweep.model)
-    tracks = [_build_track(results, *entry, old_model) for entry in samples]
-    prompts = sweep.prompt_hashes | set(map(legacy.hash_prompt_path, sweep.prompts or ()))
-    # The built-in prompts of one command are averaged, as those of a sweep are.
-    prompts |= {t.identity.prompt_hash for t in tracks if t.settings.get("v") == _BUILTIN_VERSION}
-    is_single_prompt = sweep.prompt_hashes and prompts <= {t.identity.prompt_hash for t in tracks}
+    backend = config.classifier or "unknown" if results.configs else source
+    model = ModelIdentity(backend, arguments, sweep.model)
+    unknown = replace(UNKNOWN_IDENTITY, model=model, limit=config.limit)
+    tracks = [_build_track(results, *entry, unknown) for entry in samples]
+    hashes = frozenset(track.identity.prompt_hash for track in tracks)
     for track in tracks:
-        track.sweep_prompts = frozenset() if is_single_prompt else prompts
-        if sweep.prompts == []:
-            edited_hash = legacy.hash_prompt_path(f"{track.identity.prompt_name} before an edit")
-            track.identity = replace(track.identity, prompt_hash=edited_hash)
+        if sweep.prompts is not None:
+            legacy.apply_sweep_prompts(track, sweep.prompts)
+        elif track.settings.get("v") == BUILTIN_VERSION:
+            track.sweep_prompts = hashes  # one command ran them, as a sweep would
+        elif not sweep.prompt_hashes <= hashes:  # the sweep listed several prompts
+            track.sweep_prompts = sweep.prompt_hashes
     runs = (Run(name, source, {track.name: track}, not config.classifier) for track in tracks)
     merged_runs = sorted(merge_runs(runs, is_one_command=True), key=lambda run: run.is_generation)
     return [replace(run, token_usage=config.token_usage) for run in merged_runs]
 
 
 def _build_track(
-    results: _Results,
-    task: str,
-    samples: list[Sample],
-    source: object,
-    old_model: ModelIdentity,
+    results: _Results, task: str, samples: list[Sample], source: object, unknown: RunIdentity
 ) -> Track:
+    config, is_builtin = results.configs.get(task, {}), BUILTIN_TASK_PATTERN.fullmatch(task)
     try:
-        identity = _read_identity(results, task, samples, old_model)
-        if task not in results.configs:
-            identity = replace(identity, model=ModelIdentity("file", {"path": str(source)}))
+        if is_builtin:
+            identity = join_builtin_samples(task, samples, msgspec.structs.asdict(results), unknown)
+        elif not (identity := config.get("metadata", {}).get("identity")):
+            identity = legacy.build_identity(task, [s.doc for s in samples], config, unknown)
         identity = msgspec.convert(_escape_names(msgspec.to_builtins(identity)), RunIdentity)
         hash(identity.column_key)
     except (LookupError, TypeError, AttributeError, msgspec.ValidationError):
         raise AfriSentiError(
             f"{source}: expected an afrisenti task, got an edited results file or other samples."
         ) from None
-    signature = format_signature(identity.protocol) if "v" in identity.protocol else None
+    signature = format_signature(identity.protocol) if config else None
     track = build_track(samples, identity, signature, source)
     counts = results.sample_counts.get(task, _SampleCounts())
     if counts.effective not in (0, len(samples)):
@@ -183,33 +184,8 @@ def _build_track(
             f"run scored, got {len(samples):,}."
         )
     # A built-in task may have read only a part of the official split.
-    is_joined = BUILTIN_TASK_PATTERN.fullmatch(task) and identity.is_official
-    full_size = None if is_joined else counts.original
+    full_size = None if is_builtin and identity.is_official else counts.original
     return replace(track, full_size=full_size, seen_ids=results.config.seen_ids.get(task))
-
-
-def _read_identity(
-    results: _Results, task: str, samples: list[Sample], old_model: ModelIdentity
-) -> RunIdentity:
-    config, limit = results.configs.get(task) or {}, results.config.limit
-    if stored_identity := config.get("metadata", {}).get("identity"):
-        return msgspec.convert(stored_identity, RunIdentity)
-    if not BUILTIN_TASK_PATTERN.fullmatch(task):
-        identity = infer_identity(samples, task)
-        return legacy.complete_identity(identity, old_model, config, limit) if config else identity
-    identity = join_builtin_samples(task, samples, config, results.config.fewshot_seed)
-    template, system = results.chat_template_sha, results.system_instruction_sha
-    is_multiturn = results.fewshot_as_multiturn and identity.shots.shot_count
-    protocol = {
-        "v": _BUILTIN_VERSION,
-        **identity.protocol,
-        "chat": ("multiturn" if is_multiturn else "yes") if template else "no",
-        "template": (template or "none")[:8],
-        "system": (system or "none")[:8],
-    }
-    return (
-        replace(identity, model=old_model, protocol=protocol, limit=limit) if config else identity
-    )
 
 
 def _escape_names(value: Any) -> Any:

@@ -5,15 +5,17 @@ that the files at a path were replaced.
 """
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from more_itertools import map_reduce
 
-from afrisenti_tasks.benchmark.identity import ModelIdentity, RunIdentity
-from afrisenti_tasks.benchmark.languages import CUSTOM
+from afrisenti_tasks.benchmark.data import parse_document_id
+from afrisenti_tasks.benchmark.documents import Document
+from afrisenti_tasks.benchmark.identity import RunIdentity
+from afrisenti_tasks.benchmark.languages import CUSTOM, LANGUAGES, MULTILINGUAL
 from afrisenti_tasks.benchmark.signature import (
     compute_short_hash,
     parse_signature,
@@ -26,15 +28,24 @@ from afrisenti_tasks.utils.credentials import remove_credentials
 _NUMERICAL_TOLERANCE = 0.25
 
 
-def hash_prompt_path(path: str) -> str:
-    """Return the `prompt_hash` of an old run whose `afrisenti_prompt` was `path`."""
-    return compute_short_hash(os.path.normpath(path))
-
-
-def complete_identity(
-    identity: RunIdentity, model: ModelIdentity, config: Mapping[str, Any], limit: float | None
+def build_identity(
+    task: str, documents: list[Document], config: Mapping[str, Any], unknown: RunIdentity
 ) -> RunIdentity:
-    """Add the model, and the protocol in a task's `config`, to what its documents show."""
+    """Complete `unknown` from the `documents` and, if the results file exists, the task's `config`.
+
+    `task` is empty for a renamed samples file.
+    """
+    language, origin = documents[0]["language"], parse_document_id(documents[0]["id"])
+    if task.endswith(CUSTOM) or language not in LANGUAGES or origin is None:
+        data = compute_short_hash(sorted(documents, key=lambda document: document["id"]))
+        dataset, protocol = CUSTOM, {"data": f"file#{data}", "split": CUSTOM}
+    else:
+        dataset, protocol = unknown.dataset, unknown.protocol | {"split": origin[1]}
+        is_pooled = task.endswith("subtask_b") or any(d["language"] != language for d in documents)
+        language = MULTILINGUAL if is_pooled or origin[0] == MULTILINGUAL else language
+    identity = replace(unknown, dataset=dataset, language=language, protocol=protocol)
+    if not config:
+        return identity
     metadata = config["metadata"]
     protocol = parse_signature(redact_signature(metadata["signature"]))
     prompt = protocol["prompt"].partition("#")[0]
@@ -43,11 +54,9 @@ def complete_identity(
     generation_settings = remove_credentials(config.get("generation_kwargs") or {})
     identity = replace(
         identity,
-        model=model,
         protocol=protocol,
         prompt_name=os.path.normpath(prompt),
-        prompt_hash=hash_prompt_path(prompt),
-        limit=limit,
+        prompt_hash=_hash_prompt_path(prompt),
         generation_hash=compute_short_hash([config.get("output_type"), generation_settings]),
     )
     shots = identity.shots
@@ -55,38 +64,44 @@ def complete_identity(
     return replace(identity, shots_from=None if is_own else shots.source)
 
 
-def separate_versions(runs: Sequence[Run]) -> None:
-    """Give different identities to `runs` that read different files from one path.
+def apply_sweep_prompts(track: Track, paths: list[str]) -> None:
+    """Apply a sweep file of format 1. It has no `paths` if the prompt file was edited later."""
+    track.sweep_prompts = frozenset(map(_hash_prompt_path, paths))
+    if not paths:
+        prompt_hash = compute_short_hash([track.identity.prompt_hash, "edited"])
+        track.identity = replace(track.identity, prompt_hash=prompt_hash)
 
-    `runs` are in chronological order.
-    """
-    old_runs = [run for run in runs if run.first_track.version < 4 and run.first_track.signature]
-    for same_path in map_reduce(
-        old_runs, lambda run: run.first_track.identity.prompt_hash
-    ).values():
-        for track, version in _find_versions(same_path, _have_different_prompts):
-            prompt_hash = compute_short_hash([track.identity.prompt_hash, version])
-            track.identity = replace(track.identity, prompt_hash=prompt_hash)
-    unknown_runs = [run for run in runs if not run.first_track.identity.model.fingerprint]
-    for same_path in map_reduce(unknown_runs, lambda r: r.first_track.identity.model.key).values():
-        for track, version in _find_versions(same_path, _have_different_models):
-            model = replace(track.identity.model, fingerprint=compute_short_hash(version))
-            track.identity = replace(track.identity, model=model)
+
+def separate_versions(runs: Sequence[Run]) -> None:
+    """Give different identities to chronological `runs` that read different files from one path."""
+    prompts = map_reduce(runs, lambda run: run.first_track.identity.prompt_hash)
+    for track, version in _find_versions(prompts.values(), _have_different_prompts):
+        prompt_hash = compute_short_hash([track.identity.prompt_hash, version])
+        track.identity = replace(track.identity, prompt_hash=prompt_hash)
+    unknown_runs = (run for run in runs if not run.first_track.identity.model.fingerprint)
+    models = map_reduce(unknown_runs, lambda run: run.first_track.identity.model.key)
+    for track, version in _find_versions(models.values(), _have_different_models):
+        model = replace(track.identity.model, fingerprint=compute_short_hash(version))
+        track.identity = replace(track.identity, model=model)
+
+
+def _hash_prompt_path(path: str) -> str:
+    return compute_short_hash(os.path.normpath(path))
 
 
 def _find_versions(
-    runs: Sequence[Run], differ: Callable[[Track, Track], bool]
+    groups: Iterable[list[Run]], differ: Callable[[Track, Track], bool]
 ) -> Iterator[tuple[Track, Hashable]]:
-    """Yield each track with its version, or nothing if no two `runs` `differ`.
+    """Yield each track of `groups` with its version, if any two runs of its group `differ`.
 
     A file was replaced at some time between two runs that differ. Counting forwards assumes the
     latest possible time and counting backwards the earliest, so a run whose version is uncertain
     gets a version of its own.
     """
-    forwards, backwards = _count_changes(runs, differ), _count_changes(runs[::-1], differ)[::-1]
-    if forwards[-1]:
-        for run, *version in zip(runs, forwards, backwards, strict=True):
-            yield from ((track, tuple(version)) for track in run.tracks.values())
+    for runs in groups:
+        forwards, backwards = _count_changes(runs, differ), _count_changes(runs[::-1], differ)
+        for run, *version in zip(runs, forwards, reversed(backwards), strict=True):
+            yield from ((track, tuple(version)) for track in run.tracks.values() if forwards[-1])
 
 
 def _count_changes(runs: Sequence[Run], differ: Callable[[Track, Track], bool]) -> list[int]:
@@ -103,7 +118,9 @@ def _count_changes(runs: Sequence[Run], differ: Callable[[Track, Track], bool]) 
 
 
 def _have_different_prompts(first: Track, second: Track) -> bool:
-    return first.settings["prompt"] != second.settings["prompt"]
+    prompts = {track.settings.get("prompt", "") for track in (first, second)}
+    is_old_file = first.version == second.version < 4 and min(prompts).startswith("file#")
+    return is_old_file and len(prompts) > 1
 
 
 def _have_different_models(first: Track, second: Track) -> bool:

@@ -1,8 +1,6 @@
 """Parsing of the samples of one task, as lm-eval logs them with `--log_samples`."""
 
 import codecs
-from collections.abc import Iterable
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
@@ -10,14 +8,11 @@ from typing import Any, NotRequired, TypedDict
 import msgspec
 import numpy as np
 
-from afrisenti_tasks.benchmark.data import parse_document_id
 from afrisenti_tasks.benchmark.documents import validate_unique_ids
 from afrisenti_tasks.benchmark.extraction import UNPARSED
 from afrisenti_tasks.benchmark.identity import RunIdentity
-from afrisenti_tasks.benchmark.languages import CUSTOM, LANGUAGES, MULTILINGUAL
-from afrisenti_tasks.benchmark.signature import compute_short_hash
 from afrisenti_tasks.errors import AfriSentiError, escape_control_characters
-from afrisenti_tasks.results.run import UNKNOWN_IDENTITY, Track
+from afrisenti_tasks.results.run import Track
 
 MAX_SAMPLE_COUNT = 2_000_000  # per file
 _MIN_SAMPLE_BYTES = 64
@@ -95,23 +90,6 @@ def _decode_line(line: bytes, needs_responses: bool, documents: DocumentCache) -
         document = documents[head] = msgspec.convert(fields["doc"], _Row)
     sample.doc = document
     return sample
-
-
-def infer_identity(samples: Iterable[Sample], task: str) -> RunIdentity:
-    """Return the data and the language of `samples`. `task` is empty for a renamed file."""
-    documents = [sample.doc for sample in samples]
-    language, origin = documents[0]["language"], parse_document_id(documents[0]["id"])
-    if task.endswith(CUSTOM) or language not in LANGUAGES or origin is None:
-        documents.sort(key=lambda document: document["id"])
-        protocol = {"data": f"file#{compute_short_hash(documents)}", "split": CUSTOM}
-        language = escape_control_characters(language)
-        return replace(UNKNOWN_IDENTITY, dataset=CUSTOM, language=language, protocol=protocol)
-    is_pooled = task.endswith("subtask_b") or any(d["language"] != language for d in documents)
-    return replace(
-        UNKNOWN_IDENTITY,
-        language=MULTILINGUAL if is_pooled or origin[0] == MULTILINGUAL else language,
-        protocol=UNKNOWN_IDENTITY.protocol | {"split": origin[1]},
-    )
 
 
 def build_track(
