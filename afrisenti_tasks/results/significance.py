@@ -1,6 +1,9 @@
 """Paired tests of the difference between two systems."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,17 +31,23 @@ def estimate_differences(
     group_b: RunGroup,
     members: Mapping[str, Sequence[str]],
     metric: Metric = metrics.compute_weighted_f1,
+    with_interval: bool = True,
 ) -> dict[str, DifferenceEstimate]:
     """Test the difference between two groups whose runs are aligned on the same tweets.
 
     Two single runs get a permutation test over tweets. Larger groups get a test over tweets,
-    prompts and seeds together. `members` lists the tracks whose mean each result tests.
+    prompts and seeds together. `members` lists the tracks whose mean each result tests. A caller
+    that needs only p-values saves the bootstrap with `with_interval=False`.
     """
     runs = group_a.runs + group_b.runs
     track_names = {name for names in members.values() for name in names}
     tracks = {name: [run.tracks[name] for run in runs] for name in track_names}
     if len(runs) == 2:
-        draws = {name: _draw_paired_scores(name, tracks[name], metric) for name in tracks}
+        draw_scores = partial(_draw_paired_scores, metric=metric, with_interval=with_interval)
+        with ThreadPoolExecutor(os.cpu_count()) as executor:  # the draws release the GIL
+            draws = dict(
+                zip(tracks, executor.map(draw_scores, tracks, tracks.values()), strict=True)
+            )
         return {
             key: _estimate_from_draws([draws[name] for name in names])
             for key, names in members.items()
@@ -65,7 +74,9 @@ class _PairedDraws(NamedTuple):
     permuted: metrics.Scores  # each tweet's two predictions exchanged at random
 
 
-def _draw_paired_scores(name: str, tracks: Sequence[Track], metric: Metric) -> _PairedDraws:
+def _draw_paired_scores(
+    name: str, tracks: Sequence[Track], metric: Metric, with_interval: bool
+) -> _PairedDraws:
     """Draw the count of each triple of a gold label and two predictions that occurs."""
     labels, size = tracks[0].labels, tracks[0].confusion_matrix.size
     cells_a, cells_b = (_find_cells(track, labels) for track in tracks)
@@ -83,12 +94,13 @@ def _draw_paired_scores(name: str, tracks: Sequence[Track], metric: Metric) -> _
     bootstrap_rng, permutation_rng = (np.random.default_rng(get_track_seed(name)) for _ in range(2))
     resampled, permuted = [], []
     for batch in metrics.split_batches(metrics.RESAMPLE_COUNT, max(size, len(counts))):
-        draws = bootstrap_rng.multinomial(counts.sum(), counts / counts.sum(), len(batch))
-        resampled.append(score_counts(draws, 0 * draws))
-        exchanged = permutation_rng.binomial(counts, 0.5, draws.shape)
+        if with_interval:
+            draws = bootstrap_rng.multinomial(counts.sum(), counts / counts.sum(), len(batch))
+            resampled.append(score_counts(draws, 0 * draws))
+        exchanged = permutation_rng.binomial(counts, 0.5, (len(batch), len(counts)))
         permuted.append(score_counts(counts - exchanged, exchanged))
-    observed = score_counts(counts[np.newaxis], 0 * counts[np.newaxis])[:, 0]
-    return _PairedDraws(observed, np.hstack(resampled), np.hstack(permuted))
+    observed = score_counts(counts[np.newaxis], 0 * counts[np.newaxis])
+    return _PairedDraws(observed[:, 0], np.hstack(resampled or [observed]), np.hstack(permuted))
 
 
 def _find_cells(track: Track, labels: Sequence[str]) -> Counts:

@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from collections import defaultdict
 from itertools import cycle
 from pathlib import Path
 
@@ -65,7 +66,8 @@ def _draw_panels(figure: Figure, report: Report, rows: list[ReportRow]) -> float
         for index, column in enumerate(columns):
             axes = figure.add_subplot(grid[line_index, index])
             has_section = len(report.sections) > 1
-            axes.set_title((textwrap.fill(column.section, 16) + "\n") * has_section + column.title)
+            section = textwrap.fill(column.section, 16) + "\n"
+            axes.set_title(section * has_section + column.title, y=1)  # without `y` it is slow
             if cell := report.baseline.cells.get(column.name):
                 draw_line = axes.axhline if report.curves else axes.axvline
                 draw_line(
@@ -93,20 +95,23 @@ def _draw_dots(
     axes.hlines(positions, 0, 1, "#e5e5e5", lw=0.8, transform=axes.get_yaxis_transform(), zorder=0)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
-    colors = dict(zip((row.name for row in report.rows), cycle(_COLORS), strict=False))
+    colors = dict(zip((r.name for r in report.select_rows("system")), cycle(_COLORS), strict=False))
+    # A few collections draw several times faster than an artist per cell.
+    intervals, points = [], defaultdict[tuple[str, str], list[tuple[float, float, str]]](list)
     for row, y in zip(rows, positions, strict=True):
-        if (cell := row.cells.get(column.name)) is None:
-            continue
-        marker, color = ("o", colors[row.name]) if row.kind == "system" else ("D", "#555555")
-        for values, style, text in (
-            (cell.interval, "-", "95% interval"),
-            (cell.run_scores, "|", "Run"),
-        ):
-            if values:
-                x = report.scale * np.array(values)
-                axes.plot(x, [y] * len(x), style, color=color, ms=5, label=text)
-        axes.plot(report.scale * cell.score, y, marker, color=color)
-        _draw_flags(axes, cell, report.scale * cell.score, y)
+        if cell := row.cells.get(column.name):
+            color, x = colors.get(row.name, "#555555"), report.scale * cell.score
+            points["o" if row.kind == "system" else "D", ""].append((x, y, color))
+            for score in cell.run_scores or ():
+                points["|", "Run"].append((report.scale * score, y, color))
+            if cell.interval:
+                intervals.append((y, *report.scale * np.array(cell.interval), color))
+            _draw_flags(axes, cell, x, y)
+    if intervals:
+        axes.hlines(*zip(*intervals, strict=True), label="95% interval")
+    for (marker, label), values in points.items():
+        xs, ys, point_colors = zip(*values, strict=True)
+        axes.scatter(xs, ys, 25 if label else 9, point_colors, marker=marker, lw=0.6, label=label)
 
 
 def _draw_curves(axes: Axes, report: Report, column: Column, rows: list[ReportRow]) -> None:

@@ -68,5 +68,8 @@ def _mark_significant_cells(
     ]
     groups = RunGroup(aligned_runs[: len(best.runs)]), RunGroup(aligned_runs[len(best.runs) :])
     members = {key: names for key, names in members.items() if aligned.keys() >= set(names)}
-    for key, estimate in estimate_differences(*groups, members, CONFUSION_METRICS[metric]).items():
+    estimates = estimate_differences(
+        *groups, members, CONFUSION_METRICS[metric], with_interval=False
+    )
+    for key, estimate in estimates.items():
         best.cells[key].is_significant = estimate.p_value < SIGNIFICANCE_LEVEL
