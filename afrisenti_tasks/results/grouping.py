@@ -60,7 +60,7 @@ class RunGroup:
     def get_level_weights(self, factor: Factor) -> dict[Hashable, Weights]:
         """Return the weights of the mean score at each value of `factor`."""
         levels = self.levels[factor]
-        masks = {level: np.array([level == other for other in levels]) for level in levels}
+        masks = {key: np.array([key == level for level in levels]) for key in dict.fromkeys(levels)}
         level_weights = {level: mask / mask.sum() for level, mask in masks.items()}
         if factor == "prompt":
             return level_weights

@@ -66,9 +66,10 @@ def number_duplicates(names: Iterable[str]) -> Iterator[str]:
 def assign_prompt_names(runs: Sequence[Run]) -> None:
     """Set each run's `prompt_name` to the shortest suffix of its path that is unique in `runs`."""
     paths = [Path(run.first_track.identity.prompt_name).parts for run in runs]
+    distinct_paths = set(paths)
     for run, parts in zip(runs, paths, strict=True):
         length = 1
-        while any(other[-length:] == parts[-length:] for other in set(paths) - {parts}):
+        while any(other[-length:] == parts[-length:] for other in distinct_paths - {parts}):
             length += 1
         run.prompt_name = Path(*parts[-length:]).as_posix()
 
