@@ -7,7 +7,6 @@ from statistics import geometric_mean
 from transformers import pipeline
 
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
 from afrisenti_tasks.benchmark.sampling import shuffle_stratified
 from afrisenti_tasks.classifiers.encoder import EncoderClassifier
 from afrisenti_tasks.classifiers.loading import LoadingOptions
@@ -47,7 +46,7 @@ def main():
         best_batch_size = min(baseline_runs, key=lambda batch_size: baseline_runs[batch_size][0])
         baseline_seconds, baseline_outputs = baseline_runs[best_batch_size]
         pairs = zip(scores.argmax(axis=1), baseline_outputs, strict=True)
-        mismatch_count = sum(LABELS[index] != output["label"] for index, output in pairs)
+        mismatch_count = sum(classifier.labels[index] != output["label"] for index, output in pairs)
         speedups.append(baseline_seconds / seconds)
         print(
             f"{language}: {speedups[-1]:.2f}x, pipeline at batch size {best_batch_size} "

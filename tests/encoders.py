@@ -8,7 +8,7 @@ import transformers
 from stubs import SAMPLE, run_evaluation
 
 from afrisenti_tasks.backends.classifier import ClassifierLM
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 
 CHARACTERS = string.ascii_lowercase + string.digits + string.punctuation
 VOCABULARY = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *CHARACTERS]
@@ -18,7 +18,7 @@ VOCABULARY += [f"##{character}" for character in CHARACTERS] + [f"unused{n}" for
 def save_tiny_encoder(
     directory,
     class_name="BertForSequenceClassification",
-    output_names=LABELS,
+    output_names=AFRISENTI_LABELS,
     seed=0,
     layer_count=2,
 ):

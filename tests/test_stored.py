@@ -7,7 +7,7 @@ import pytest
 from stubs import ROOT, invoke_cli, read_json_lines
 
 from afrisenti_tasks.classifiers.loading import LoadingOptions
-from afrisenti_tasks.classifiers.system import load_checkpoint
+from afrisenti_tasks.classifiers.system import open_checkpoint
 
 STORED_DIRECTORY = ROOT / "tests/stored"
 parametrize_runs = pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_stored_model_keeps_its_likelihoods(run_directory, monkeypatch):
     monkeypatch.chdir(run_directory.parents[1])  # the stored probe's encoder has a relative path
     (samples,) = map(read_json_lines, run_directory.glob("samples_*.jsonl"))
     expected = [[float(score) for score, _ in sample["filtered_resps"]] for sample in samples]
-    checkpoint = load_checkpoint(run_directory.name, LoadingOptions())
+    checkpoint = open_checkpoint(run_directory.name, LoadingOptions())
     # An n-gram model is routed here, and classifiers/test_ngram.py covers its track weights.
     track, tolerance = {"ngram": (None, 1e-6), "probe": ("custom", 1e-4)}[run_directory.name]
     scores = checkpoint.compute_log_probabilities([s["doc"]["tweet"] for s in samples], track)

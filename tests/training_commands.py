@@ -1,8 +1,23 @@
 """Helpers that run `afrisenti train` in the test process."""
 
+import csv
 import json
 
+from generated_data import generate_rows
 from stubs import invoke_cli
+
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
+
+
+def write_csv(path, rows, header=("text", "label")):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def generate_pairs(split, labels=AFRISENTI_LABELS):
+    """Return (tweet, label) pairs in a generated language that these tests never train by code."""
+    return [(tweet, label) for _, tweet, label in generate_rows("yor", split) if label in labels]
 
 
 def read_recipe(directory):

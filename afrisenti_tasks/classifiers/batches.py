@@ -15,20 +15,7 @@ logger = logging.getLogger("lm_eval.afrisenti")
 def iter_encoder_batches(
     tweets: Sequence[str], model: Any, tokenizer: Any, max_length: int
 ) -> Iterator[tuple[list[int], Any]]:
-    """Group `tweets` into padded batches of similar length.
-
-    Args:
-        tweets: The texts to encode.
-        model: The encoder, which determines the device and the valid token IDs.
-        tokenizer: The tokenizer of `model`.
-        max_length: The number of tokens at which a tweet is truncated, with a warning.
-
-    Yields:
-        The indices of a batch's tweets, and the keyword arguments for `model`.
-
-    Raises:
-        AfriSentiError: A token ID has no embedding in `model`.
-    """
+    """Yield batches of similar length, each as the indices of its tweets and the model's inputs."""
     raise_malloc_threshold()
     encoding = tokenizer(list(tweets), truncation=True, max_length=max_length)
     _validate_token_ids(encoding["input_ids"], model, tokenizer)

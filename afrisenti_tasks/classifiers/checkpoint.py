@@ -1,11 +1,13 @@
-"""The interface that every kind of checkpoint implements, and the parts that they share."""
+"""The interface that every kind of checkpoint implements."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from afrisenti_tasks.benchmark.metrics import Scores
+from afrisenti_tasks.classifiers.repository import Repository
+from afrisenti_tasks.classifiers.text_hashes import TextHashes, read_text_hashes
 
 # The log-probability of a label that a checkpoint never predicts. JSON cannot store -inf.
 MIN_LOG_PROBABILITY = -100.0
@@ -13,47 +15,38 @@ MIN_LOG_PROBABILITY = -100.0
 ProgressCallback = Callable[[int], object]
 
 
-class Checkpoint(Protocol):
-    """A loaded classifier.
+class Checkpoint(ABC):
+    """A classifier. Its encoder or vocabulary is loaded when it first scores a tweet.
 
     Attributes:
-        identity: A digest of the files and settings that determine the scores.
+        fingerprint: A digest of the file contents and the options that determine the scores.
         dedicated_tracks: The tracks that have a separate model. For all other tracks, the scores
             depend only on the tweet.
+        used_options: Which of the options `labels`, `peft` and `revision` can affect it.
     """
 
-    identity: str
-    dedicated_tracks: frozenset[str]
+    repository: Repository
+    labels: tuple[str, ...]
+    fingerprint: str
+    dedicated_tracks: frozenset[str] = frozenset()
+    used_options: frozenset[str] = frozenset()
 
+    @abstractmethod
     def compute_log_probabilities(
         self,
         tweets: Sequence[str],
         track: str | None = None,
-        on_progress: ProgressCallback | None = None,
+        on_progress: ProgressCallback = lambda _: None,
     ) -> Scores:
-        """Return log-probabilities with a row per tweet and a column for each of `LABELS`.
+        """Return log-probabilities with a row per tweet and a column for each of `labels`.
 
-        Args:
-            tweets: The texts to classify.
-            track: One of `dedicated_tracks`, or `None` for any other track.
-            on_progress: Called after each batch with the number of tweets in it.
+        `track` is one of `dedicated_tracks`, or `None` for any other track. `on_progress` receives
+        the number of tweets in each finished batch.
         """
 
-
-class LinearHead(NamedTuple):
-    """A linear map from features to logits.
-
-    Attributes:
-        weight: A matrix with a row per feature and a column per output.
-        bias: One value per output.
-    """
-
-    weight: Scores
-    bias: Scores
-
-    def compute_logits(self, features: Any) -> Scores:
-        """Return a row of logits for each row of `features`, a dense or sparse matrix."""
-        return np.asarray(features @ self.weight + self.bias)
+    def read_text_hashes(self) -> TextHashes | None:
+        """Return the record of the labelled texts that training used, if there is one."""
+        return read_text_hashes(self.repository)
 
 
 def apply_log_softmax(logits: Scores) -> Scores:

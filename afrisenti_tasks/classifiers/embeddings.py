@@ -1,7 +1,6 @@
 """Tweet embeddings from a frozen encoder, which are the features of a probe."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,15 +12,14 @@ from afrisenti_tasks.classifiers.batches import iter_encoder_batches
 from afrisenti_tasks.classifiers.checkpoint import ProgressCallback
 from afrisenti_tasks.classifiers.loading import LoadingOptions, translate_load_errors
 from afrisenti_tasks.classifiers.pretrained import (
-    find_model_directory,
     get_max_input_length,
     load_model,
     load_tokenizer,
     validate_full_model,
 )
+from afrisenti_tasks.classifiers.repository import Repository
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
 from afrisenti_tasks.utils.hardware import resolve_device, select_matmul_mode
-from afrisenti_tasks.utils.identity import compute_files_fingerprint
 
 Embeddings = NDArray[np.float32]
 
@@ -33,37 +31,24 @@ _REFERENCE_TEXT = "What a good day."
 class TweetEmbedder:
     """Concatenates the mean hidden states of `POOLED_LAYER_COUNT` evenly spaced layers.
 
-    The last layer is always one of them, and comes last.
-
-    Args:
-        name: The directory or Hub name of an encoder. A task head is ignored.
-        max_length: The number of tokens at which a tweet is truncated.
-        options: How to load the encoder. `labels` and `peft` are ignored.
+    The last layer is always one of them, and comes last. A task head is ignored.
 
     Attributes:
-        revision: The Hub commit of the encoder, or `main` for a directory.
-        identity: A digest of the encoder's files and settings.
         reference_embedding: The embedding of a fixed text, which differs between encoders.
-
-    Raises:
-        AfriSentiError: `name` is missing or corrupt, or is not a supported encoder.
     """
 
-    def __init__(self, name: str, max_length: int, options: LoadingOptions) -> None:
-        hub_options = {"revision": options.revision, "trust_remote_code": options.trust_remote_code}
+    def __init__(self, encoder: Repository, max_length: int, options: LoadingOptions) -> None:
+        name = encoder.name
         with translate_load_errors(name):
-            validate_full_model(name)
-            model, missing_weights = load_model(AutoModel, name, dtype=options.dtype, **hub_options)
-            self._tokenizer = load_tokenizer(name, **hub_options)
+            validate_full_model(encoder)
+            model, missing_weights = load_model(AutoModel, encoder, options)
+            self._tokenizer = load_tokenizer(encoder, options)
             self._model = model.to(resolve_device(options.device))
-            directory = find_model_directory(name, options.revision)
         if model.config.is_encoder_decoder:
             raise AfriSentiError(f"A probe requires an encoder, got the encoder-decoder {name}.")
         if missing_names := sorted(key for key in missing_weights if not key.startswith("pooler.")):
             raise AfriSentiError(f"{name} lacks the weights {format_value_preview(missing_names)}.")
         self._max_length = min(max_length, get_max_input_length(model, self._tokenizer))
-        self.revision = "main" if Path(name).is_dir() else directory.name
-        self.identity = compute_files_fingerprint([directory], self._max_length, model.dtype)
         try:
             self.reference_embedding = self.embed_tweets([_REFERENCE_TEXT])[0]
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
@@ -74,7 +59,7 @@ class TweetEmbedder:
 
     @torch.inference_mode()
     def embed_tweets(
-        self, tweets: Sequence[str], on_progress: ProgressCallback | None = None
+        self, tweets: Sequence[str], on_progress: ProgressCallback = lambda _: None
     ) -> Embeddings:
         """Return a row for each of `tweets`, and report each batch's size to `on_progress`."""
         # A tokenizer without special tokens would encode an empty text as no token.
@@ -89,6 +74,5 @@ class TweetEmbedder:
             sums = torch.cat([(mask @ states[layer].float())[:, 0] for layer in layers], dim=1)
             rows.append(sums / mask.sum(dim=2))
             indices += batch
-            if on_progress:
-                on_progress(len(batch))
+            on_progress(len(batch))
         return np.asarray(torch.cat(rows).cpu().numpy()[np.argsort(indices)])

@@ -1,63 +1,94 @@
 """Inference with a transformers sequence classifier."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import torch
+from transformers import AutoConfig
 
-from afrisenti_tasks.benchmark.documents import LABELS
 from afrisenti_tasks.benchmark.metrics import Scores
+from afrisenti_tasks.benchmark.signature import compute_digest
 from afrisenti_tasks.classifiers.batches import iter_encoder_batches
-from afrisenti_tasks.classifiers.checkpoint import MIN_LOG_PROBABILITY, ProgressCallback
-from afrisenti_tasks.classifiers.encoder_loading import load_encoder
+from afrisenti_tasks.classifiers.checkpoint import MIN_LOG_PROBABILITY, Checkpoint, ProgressCallback
+from afrisenti_tasks.classifiers.encoder_loading import (
+    find_adapter_base,
+    load_adapter,
+    load_full_model,
+)
+from afrisenti_tasks.classifiers.labels import (
+    list_distinct_labels,
+    parse_labels_argument,
+    resolve_output_labels,
+)
 from afrisenti_tasks.classifiers.loading import LoadingOptions, translate_load_errors
 from afrisenti_tasks.classifiers.pretrained import get_max_input_length
+from afrisenti_tasks.classifiers.recipe_file import RECIPE_FILE, read_recipe_file
+from afrisenti_tasks.classifiers.repository import CONFIG_FILE, Repository
 from afrisenti_tasks.utils.hardware import resolve_device, select_matmul_mode
-from afrisenti_tasks.utils.identity import compute_files_fingerprint
 
 
-class EncoderClassifier:
-    """A `Checkpoint` that runs a transformers model, with or without a PEFT adapter.
-
-    Args:
-        name: The directory or Hub name of a model or an adapter. If `options.peft` is set, it
-            names that adapter's base model.
-        options: How to load the model.
-
-    Raises:
-        AfriSentiError: The checkpoint is missing or corrupt, or is not a sentiment classifier.
-    """
-
-    dedicated_tracks: frozenset[str] = frozenset()
+class EncoderClassifier(Checkpoint):
+    """A transformers model or a PEFT adapter. With `options.peft`, `name` is the base model."""
 
     def __init__(self, name: str, options: LoadingOptions) -> None:
-        with translate_load_errors(options.peft or name):
-            encoder = load_encoder(name, options)
-            self._model = encoder.model.to(resolve_device(options.device))
-        self._tokenizer = encoder.tokenizer
-        self._output_labels = encoder.output_labels
-        self._model.config.pad_token_id = self._tokenizer.pad_token_id
-        self._max_input_length = get_max_input_length(self._model, self._tokenizer)
-        self.identity = compute_files_fingerprint(
-            encoder.directories, self._output_labels, self._model.dtype
-        )
+        self._options = options
+        self.repository = Repository(str(options.peft or name), str(options.revision))
+        argument = parse_labels_argument(options.labels) if options.labels else []
+        with translate_load_errors(self.repository.name):
+            self._base = find_adapter_base(self.repository, name if options.peft else None)
+            self._output_labels = self._read_output_labels(argument)
+            fingerprints = [r.compute_fingerprint() for r in (self.repository, self._base) if r]
+        self.labels = list_distinct_labels(self._output_labels)
+        self.fingerprint = compute_digest([fingerprints, self._output_labels, options.dtype])
+        is_used = {
+            "labels": self._output_labels == argument,
+            "peft": True,
+            "revision": not self.repository.is_local,
+        }
+        self.used_options = frozenset(filter(is_used.get, is_used))
 
     @torch.inference_mode()
     def compute_log_probabilities(
         self,
         tweets: Sequence[str],
         track: str | None = None,
-        on_progress: ProgressCallback | None = None,
+        on_progress: ProgressCallback = lambda _: None,
     ) -> Scores:
-        """See `Checkpoint.compute_log_probabilities`."""
+        model, tokenizer = self._model_and_tokenizer
+        max_length = get_max_input_length(model, tokenizer)
         outputs = torch.empty(len(tweets), len(self._output_labels), dtype=torch.float64)
-        batches = iter_encoder_batches(tweets, self._model, self._tokenizer, self._max_input_length)
-        for batch, inputs in batches:
-            with select_matmul_mode(self._model):
-                logits = self._model(**inputs).logits
+        for batch, inputs in iter_encoder_batches(tweets, model, tokenizer, max_length):
+            with select_matmul_mode(model):
+                logits = model(**inputs).logits
             outputs[batch] = logits.cpu().double().log_softmax(dim=-1)
-            if on_progress:
-                on_progress(len(batch))
+            on_progress(len(batch))
         # Several outputs can share a label, such as one star and two stars.
-        masks = [[output == label for output in self._output_labels] for label in LABELS]
+        masks = [[output == label for output in self._output_labels] for label in self.labels]
         columns = [outputs[:, mask].logsumexp(dim=1) for mask in masks]
         return torch.stack(columns, dim=1).clamp(min=MIN_LOG_PROBABILITY).numpy()
+
+    @cached_property
+    def _model_and_tokenizer(self) -> tuple[Any, Any]:
+        with translate_load_errors(self.repository.name), torch.inference_mode(False):
+            model, tokenizer = (
+                load_adapter(self.repository, self._base, len(self._output_labels), self._options)
+                if self._base
+                else load_full_model(self.repository, self._options)
+            )
+            model.config.pad_token_id = tokenizer.pad_token_id
+            return model.to(resolve_device(self._options.device)), tokenizer
+
+    def _read_output_labels(self, argument: list[str]) -> list[str]:
+        recipe_path = self.repository.find_file(RECIPE_FILE)
+        recipe_file = read_recipe_file(recipe_path.parent) if recipe_path else None
+        if recipe_file and recipe_file.labels:
+            return list(recipe_file.labels)
+        source = self.repository
+        if self._base and not source.find_file(CONFIG_FILE):  # PEFT saves no output names
+            if argument:
+                return argument  # the base model's names may not describe the adapter's head
+            source = self._base
+        config = AutoConfig.from_pretrained(source.name, **self._options.get_hub_options(source))
+        output_names = [str(name) for _, name in sorted(config.id2label.items())]
+        return resolve_output_labels(self.repository.name, output_names, argument)

@@ -1,139 +1,112 @@
 """Storage and inference of the character n-gram baseline.
 
-A checkpoint has a linear sentiment model for each language. With several languages it also has a
-router, which is a linear model that identifies the language of a tweet. Since format 2, each of
-several languages has a second set of weights for its track, where no routing is needed. A format 1
-checkpoint routes every tweet. Since format 3, a model can remove markup from the text.
+A checkpoint has a vectorizer and a head for each language. With several languages it also has a
+router, which identifies the language of a tweet, and since format 2 a second head for each
+language's track, where no routing is needed.
 """
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from more_itertools import map_reduce
-from safetensors.numpy import load_file, save_file
 
-from afrisenti_tasks.benchmark.documents import LABELS
 from afrisenti_tasks.benchmark.metrics import Scores
 from afrisenti_tasks.benchmark.text_forms import remove_markup
-from afrisenti_tasks.classifiers.checkpoint import LinearHead, ProgressCallback, apply_log_softmax
+from afrisenti_tasks.classifiers.checkpoint import Checkpoint, ProgressCallback, apply_log_softmax
+from afrisenti_tasks.classifiers.heads import (
+    HeadsFile,
+    LinearHead,
+    read_heads_file,
+    write_heads_file,
+)
 from afrisenti_tasks.classifiers.loading import translate_load_errors
 from afrisenti_tasks.classifiers.recipe_file import read_recipe_file
-from afrisenti_tasks.utils.identity import compute_files_fingerprint
+from afrisenti_tasks.classifiers.repository import Repository
 
 FEATURES_FILE = "ngrams.json"
-ROUTER_KEY = "language"  # the router's outputs are the other models' keys, in alphabetical order
+ROUTER_KEY = "language"  # the router's outputs are the languages, in alphabetical order
+TRACK_SUFFIX = ".track"  # follows the language in the key of a track's head
 _WEIGHTS_FILE = "ngrams.safetensors"
 # These are stored with each model, so a change to the training defaults does not affect it.
 _VECTORIZER_SETTINGS = ("analyzer", "ngram_range", "lowercase", "strip_accents", "sublinear_tf")
 
 
-class LinearModel(NamedTuple):
-    """A linear classifier over TF-IDF features.
-
-    Attributes:
-        vectorizer: A fitted `TfidfVectorizer`.
-        head: The weights over the features of `vectorizer`.
-    """
-
-    vectorizer: Any
-    head: LinearHead
-
-    def compute_logits(self, tweets: Sequence[str]) -> Scores:
-        """Return a row of logits for each of `tweets`."""
-        return self.head.compute_logits(self.vectorizer.transform(tweets))
-
-
 def create_vectorizer(preprocess: bool, **settings: Any) -> Any:
-    """Return an unfitted `TfidfVectorizer`.
-
-    Args:
-        preprocess: Whether to remove markup, lower-case the text and pad it with spaces.
-        settings: Further arguments of `TfidfVectorizer`.
-    """
+    """Return an unfitted `TfidfVectorizer`. Since format 3, `preprocess` is true."""
     from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
 
     return TfidfVectorizer(preprocessor=_preprocess_tweet if preprocess else None, **settings)
 
 
-def route_tweets(models: Mapping[str, LinearModel], tweets: Sequence[str]) -> dict[str, list[int]]:
-    """Group the indices of `tweets` by the language that the router in `models` predicts."""
-    languages = sorted(models.keys() - {ROUTER_KEY})
+def route_tweets(
+    vectorizers: Mapping[str, Any], heads: Mapping[str, LinearHead], tweets: Sequence[str]
+) -> dict[str, list[int]]:
+    """Group the indices of `tweets` by predicted language. One language needs no router."""
+    languages = sorted(vectorizers.keys() - {ROUTER_KEY})
     if len(languages) == 1:
         return {languages[0]: list(range(len(tweets)))}
-    predictions = models[ROUTER_KEY].compute_logits(tweets).argmax(axis=1)
-    return map_reduce(range(len(tweets)), lambda index: str(languages[predictions[index]]))
+    routes = heads[ROUTER_KEY].compute_logits(vectorizers[ROUTER_KEY].transform(tweets)).argmax(1)
+    return map_reduce(range(len(tweets)), lambda index: str(languages[routes[index]]))
 
 
-def save_ngram_models(
-    directory: Path, models: Mapping[str, LinearModel], track_models: Mapping[str, LinearModel]
+def save_ngram_model(
+    directory: Path,
+    labels: Sequence[str],
+    vectorizers: Mapping[str, Any],
+    heads: Mapping[str, LinearHead],
 ) -> None:
-    """Write a checkpoint.
-
-    Args:
-        directory: An existing directory.
-        models: The models for routed tweets by language, and the router under `ROUTER_KEY`.
-        track_models: The model for each language's track. It must share the vectorizer of that
-            language's entry in `models`.
-    """
-    features, tensors = {}, {}
-    for key, (vectorizer, (weight, bias)) in models.items():
-        features[key] = {setting: getattr(vectorizer, setting) for setting in _VECTORIZER_SETTINGS}
-        features[key]["remove_markup"] = vectorizer.preprocessor is not None
-        features[key]["vocabulary"] = vectorizer.get_feature_names_out().tolist()
-        arrays = {"idf": vectorizer.idf_, "weight": weight, "bias": bias}
-        if key in track_models:
-            arrays["track_weight"], arrays["track_bias"] = track_models[key].head
-        for suffix, array in arrays.items():
-            tensors[f"{key}.{suffix}"] = np.ascontiguousarray(array)
+    features = {
+        key: {setting: getattr(vectorizer, setting) for setting in _VECTORIZER_SETTINGS}
+        | {"remove_markup": True, "vocabulary": vectorizer.get_feature_names_out().tolist()}
+        for key, vectorizer in vectorizers.items()
+    }
     (directory / FEATURES_FILE).write_text(json.dumps(features), encoding="utf-8")
-    save_file(tensors, directory / _WEIGHTS_FILE)
+    arrays = {f"{key}.idf": vectorizer.idf_ for key, vectorizer in vectorizers.items()}
+    write_heads_file(directory / _WEIGHTS_FILE, HeadsFile(labels, heads, arrays))
 
 
-class NgramClassifier:
-    """A `Checkpoint` that runs the n-gram baseline.
-
-    Args:
-        directory: The output of `afrisenti train --method ngram`.
-
-    Raises:
-        AfriSentiError: The files are corrupt, or their format version is unsupported.
-    """
+class NgramClassifier(Checkpoint):
+    """The output of `afrisenti train --method ngram`."""
 
     def __init__(self, directory: Path) -> None:
         read_recipe_file(directory)  # validates the format version
-        self._models, self._track_models = {}, {}
         with translate_load_errors(directory):
-            tensors = load_file(directory / _WEIGHTS_FILE)
-            for key, features in json.loads((directory / FEATURES_FILE).read_bytes()).items():
-                vectorizer = _restore_vectorizer(features, tensors[f"{key}.idf"])
-                head = LinearHead(tensors[f"{key}.weight"], tensors[f"{key}.bias"])
-                self._models[key] = LinearModel(vectorizer, head)
-                if f"{key}.track_weight" in tensors:
-                    head = LinearHead(tensors[f"{key}.track_weight"], tensors[f"{key}.track_bias"])
-                    self._track_models[key] = LinearModel(vectorizer, head)
-        self.dedicated_tracks = frozenset(self._track_models)
-        self.identity = compute_files_fingerprint([directory])
+            labels, self._heads, self._arrays = read_heads_file(directory / _WEIGHTS_FILE)
+        self.repository, self.labels = Repository(str(directory)), tuple(labels)
+        self.fingerprint = self.repository.compute_fingerprint()
+        self.dedicated_tracks = frozenset(
+            key.removesuffix(TRACK_SUFFIX) for key in self._heads if key.endswith(TRACK_SUFFIX)
+        )
 
     def compute_log_probabilities(
         self,
         tweets: Sequence[str],
         track: str | None = None,
-        on_progress: ProgressCallback | None = None,
+        on_progress: ProgressCallback = lambda _: None,
     ) -> Scores:
-        """See `Checkpoint.compute_log_probabilities`."""
         if track is None:
-            logits = np.empty((len(tweets), len(LABELS)))
-            for language, indices in route_tweets(self._models, tweets).items():
-                language_tweets = [tweets[index] for index in indices]
-                logits[indices] = self._models[language].compute_logits(language_tweets)
+            routes, suffix = route_tweets(self._vectorizers, self._heads, tweets), ""
         else:
-            logits = self._track_models[track].compute_logits(tweets).astype(np.float64)
-        if on_progress:
-            on_progress(len(tweets))
+            routes, suffix = {track: list(range(len(tweets)))}, TRACK_SUFFIX
+        logits = np.empty((len(tweets), len(self.labels)))
+        for language, indices in routes.items():
+            features = self._vectorizers[language].transform([tweets[index] for index in indices])
+            logits[indices] = self._heads[language + suffix].compute_logits(features)
+        on_progress(len(tweets))
         return apply_log_softmax(logits)
+
+    @cached_property
+    def _vectorizers(self) -> dict[str, Any]:
+        path = Path(self.repository.name, FEATURES_FILE)
+        with translate_load_errors(path.parent):
+            return {
+                key: _restore_vectorizer(features, self._arrays[f"{key}.idf"])
+                for key, features in json.loads(path.read_bytes()).items()
+            }
 
 
 def _preprocess_tweet(tweet: str) -> str:

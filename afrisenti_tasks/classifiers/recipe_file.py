@@ -10,20 +10,14 @@ import msgspec
 from afrisenti_tasks.errors import AfriSentiError
 
 RECIPE_FILE = "recipe.json"
-TEMPORARY_RECIPE_FILE = "recipe.json.tmp"
 # The version of the complete model directory. Version 2 adds custom training files, and the
 # per-track weights of n-gram models. Version 3 adds probes, and markup removal in n-gram models.
-FORMAT_VERSION = 3
+# Version 4 adds other label sets, and the hashes of the training texts.
+FORMAT_VERSION = 4
 
 
 class RecipeFile(msgspec.Struct):
-    """The keys of `recipe.json` that this package reads.
-
-    Attributes:
-        format: The format version of the directory.
-        recipe: The training configuration.
-        labels: The label of each output. It is absent while training is unfinished.
-    """
+    """The keys that this package reads. `labels` is absent while training is unfinished."""
 
     format: Any
     recipe: Any
@@ -31,14 +25,7 @@ class RecipeFile(msgspec.Struct):
 
 
 def read_recipe_file(directory: Path) -> RecipeFile | None:
-    """Read `recipe.json` in `directory`.
-
-    Returns:
-        `None` if the file is missing, is empty or was not written by `afrisenti train`.
-
-    Raises:
-        AfriSentiError: This release does not support the file's `format`.
-    """
+    """Return `None` if `afrisenti train` did not write the file. A later format is an error."""
     path = directory / RECIPE_FILE
     try:
         recipe_file = msgspec.json.decode(path.read_bytes(), type=RecipeFile)
@@ -52,25 +39,6 @@ def read_recipe_file(directory: Path) -> RecipeFile | None:
     return recipe_file
 
 
-def list_refitted_languages(directory: Path) -> list[str]:
-    """Return the official languages whose dev split the model in `directory` was trained on."""
-    match read_recipe_file(directory):
-        case RecipeFile(recipe={"refit": True, "languages": [*languages]}):
-            return languages
-    return []
-
-
-def write_recipe_file(
-    directory: Path, recipe: Mapping[str, object], results: Mapping[str, object]
-) -> None:
-    """Write `recipe.json` atomically.
-
-    Args:
-        directory: The model directory or the staging directory.
-        recipe: The training configuration.
-        results: Further top-level keys.
-    """
+def write_recipe_file(directory: Path, recipe: Mapping[str, object], **results: object) -> None:
     content = json.dumps({"format": FORMAT_VERSION, "recipe": recipe, **results}, indent=2)
-    temporary_path = directory / TEMPORARY_RECIPE_FILE
-    temporary_path.write_text(content + "\n", encoding="utf-8")
-    temporary_path.replace(directory / RECIPE_FILE)
+    (directory / RECIPE_FILE).write_text(content + "\n", encoding="utf-8")

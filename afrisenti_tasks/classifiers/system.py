@@ -7,46 +7,47 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
-from afrisenti_tasks.benchmark.languages import LANGUAGE_PLACEHOLDER, MULTILINGUAL, TRACKS
+from more_itertools import flatten
+
+from afrisenti_tasks.benchmark.languages import LANGUAGE_PLACEHOLDER, TRACKS
+from afrisenti_tasks.benchmark.signature import compute_digest
 from afrisenti_tasks.classifiers.checkpoint import Checkpoint
 from afrisenti_tasks.classifiers.lexicon import LEXICON_NAME, LexiconClassifier
 from afrisenti_tasks.classifiers.loading import LoadingOptions
 from afrisenti_tasks.classifiers.ngram import FEATURES_FILE, NgramClassifier
 from afrisenti_tasks.classifiers.probe import PROBE_FILE, ProbeClassifier
-from afrisenti_tasks.classifiers.recipe_file import list_refitted_languages
-from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.errors import AfriSentiError, format_value_preview
 from afrisenti_tasks.utils.paths import expand_user_path
 
 _DEFAULT_KEY = "pretrained"
 _IGNORED_KEYS = ("batch_size", "max_batch_size")  # lm-eval passes these; batches are token-based
+_MISSING_LABELS_KEY = "allow_missing_labels"
+# The checkpoints to which each option applies. Not every member of an ensemble has to use it.
+_OPTION_SCOPES = {
+    "labels": "a transformers classifier with one output per label and no conflicting output name",
+    "peft": "a transformers model",
+    "revision": "a transformers model or an adapter on the Hub",
+}
 
 
 @dataclass(frozen=True)
 class ClassifierSystem:
-    """The checkpoints of one evaluated system.
-
-    Attributes:
-        name: The system's name in results.
-        checkpoints: The checkpoint argument of each track, with `pretrained` as the default key.
-        options: How to load each checkpoint.
-    """
+    """One evaluated system. `checkpoints` has the argument of each track, and of `pretrained`."""
 
     name: str
     checkpoints: dict[str, str]
     options: LoadingOptions
+    allow_missing_labels: bool
 
     @classmethod
     def from_arguments(cls, model_arguments: Mapping[str, Any]) -> Self:
-        """Parse `model_arguments`, the keys and values of `--model_args`.
-
-        Raises:
-            AfriSentiError: A key is unknown, or no key names a checkpoint.
-        """
+        """Parse and validate the keys and values of `--model_args`."""
         option_keys = [field.name for field in fields(LoadingOptions)]
+        keys = ["name", _MISSING_LABELS_KEY, *option_keys]
         arguments = {key: value for key, value in model_arguments.items() if value is not None}
-        for key in arguments.keys() - {_DEFAULT_KEY, "name", *option_keys, *TRACKS, *_IGNORED_KEYS}:
+        for key in arguments.keys() - {_DEFAULT_KEY, *keys, *TRACKS, *_IGNORED_KEYS}:
             if not key.startswith("afrisenti_"):  # a task option
-                known_keys = ", ".join([_DEFAULT_KEY, "a language code", "name", *option_keys])
+                known_keys = ", ".join([_DEFAULT_KEY, "a language code", *keys])
                 raise AfriSentiError(f"Unknown model argument {key!r}: expected {known_keys}.")
         checkpoints = {
             key: str(arguments[key]) for key in (_DEFAULT_KEY, *TRACKS) if key in arguments
@@ -57,23 +58,37 @@ class ClassifierSystem:
         default_name = ",".join(f"{key}={arguments[key]}" for key in name_keys)
         name = str(arguments.get("name", default_name.removeprefix(f"{_DEFAULT_KEY}=")))
         options = LoadingOptions(**{key: arguments[key] for key in option_keys if key in arguments})
-        return cls(name, checkpoints, options)
+        allow_missing_labels = arguments.get(_MISSING_LABELS_KEY, False)
+        if not isinstance(allow_missing_labels, bool):
+            raise AfriSentiError(
+                f"{_MISSING_LABELS_KEY} must be True or False, got {allow_missing_labels!r}."
+            )
+        system = cls(name, checkpoints, options, allow_missing_labels)
+        system._validate_options()
+        return system
 
-    def list_checkpoints(self) -> list[str]:
-        """Return the distinct names of the checkpoints of all tracks that have any."""
-        names = []
-        for track in TRACKS:
+    def compute_fingerprint(self) -> str:
+        """Return a digest of each track's checkpoints, so that jobs on different tracks share it.
+
+        A checkpoint that cannot be opened counts as absent, and fails only if its track is scored.
+        """
+        fingerprints: dict[str, str] = {}
+        for name in self._list_checkpoints():
             with suppress(AfriSentiError):
-                names += self.resolve_members(track)
-        return list(dict.fromkeys(names))
+                fingerprints[name] = open_checkpoint(name, self.options).fingerprint
+        members = self._list_members_by_track().items()
+        return compute_digest(
+            {
+                track: sorted(fingerprints.get(name, "") for name in names)
+                for track, names in members
+            }
+        )
+
+    def _list_checkpoints(self) -> list[str]:
+        return list(dict.fromkeys(flatten(self._list_members_by_track().values())))
 
     def resolve_members(self, track: str) -> list[str]:
-        """Return the names of the checkpoints whose log-probabilities are averaged on `track`.
-
-        Raises:
-            AfriSentiError: `track` has no checkpoint, or a name is neither a directory nor a
-                possible Hub name. This check loads nothing, so it can precede all scoring.
-        """
+        """Return the names of the checkpoints whose log-probabilities are averaged on `track`."""
         key = track if track in self.checkpoints else _DEFAULT_KEY
         if (argument := self.checkpoints.get(key)) is None:
             raise AfriSentiError(
@@ -96,19 +111,34 @@ class ClassifierSystem:
                 )
         return names
 
-    def validate_dev_track(self, track: str) -> None:
-        """Raise `AfriSentiError` if a member for `track` was trained on that track's dev split."""
-        for name in self.resolve_members(track):
-            languages = list_refitted_languages(Path(name))
-            if track in languages or (languages and track == MULTILINGUAL):
-                raise AfriSentiError(
-                    f"afrisenti_split must be test for {name} on {track}, because --refit trained "
-                    "it on dev. Train without --refit to score dev."
-                )
+    def _list_members_by_track(self) -> dict[str, list[str]]:
+        members = {}
+        for track in TRACKS:
+            with suppress(AfriSentiError):  # the track has no checkpoint
+                members[track] = self.resolve_members(track)
+        return members
+
+    def _validate_options(self) -> None:
+        options, defaults = vars(self.options), vars(LoadingOptions())
+        unused_keys = {key for key in _OPTION_SCOPES if options[key] != defaults[key]}
+        names, errors = self._list_checkpoints(), []
+        for name in names if unused_keys else ():
+            try:
+                unused_keys -= open_checkpoint(name, self.options).used_options
+            except AfriSentiError as error:  # `@lang` need not name a checkpoint for every track
+                errors.append(error)
+        if unused_keys and errors:
+            raise errors[0]
+        if unused_keys and names:
+            key = min(unused_keys)
+            raise AfriSentiError(
+                f"{key}={options[key]} in --model_args applies to none of "
+                f"{format_value_preview(names)}. It requires {_OPTION_SCOPES[key]}."
+            )
 
 
-def load_checkpoint(name: str, options: LoadingOptions) -> Checkpoint:
-    """Load the classifier `name`. `options` applies only to an encoder, also that of a probe."""
+def open_checkpoint(name: str, options: LoadingOptions) -> Checkpoint:
+    """Return the classifier `name`. `options` applies only to an encoder, also that of a probe."""
     if name == LEXICON_NAME:
         return LexiconClassifier()
     if Path(name, PROBE_FILE).is_file():

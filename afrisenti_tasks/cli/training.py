@@ -6,7 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from afrisenti_tasks.benchmark.columns import parse_column_options
-from afrisenti_tasks.cli.options import LabelColumnOption, LabelMapOption, TextColumnOption
+from afrisenti_tasks.cli.options import (
+    LabelColumnOption,
+    LabelMapOption,
+    LabelsOption,
+    TextColumnOption,
+)
 from afrisenti_tasks.training.config import (
     HOLDOUT_FRACTION,
     LORA_LEARNING_RATE,
@@ -51,6 +56,7 @@ def run_train_command(
             show_default=f"{HOLDOUT_FRACTION:.0%} of --train-file",
         ),
     ] = None,
+    labels: LabelsOption = None,
     text_column: TextColumnOption = None,
     label_column: LabelColumnOption = None,
     label_map: LabelMapOption = None,
@@ -141,7 +147,7 @@ def run_train_command(
         frozen_layers=frozen_layers,
         adapt_to=adapt_to,
     )
-    columns = parse_column_options(text_column, label_column, label_map)
+    columns = parse_column_options(text_column, label_column, label_map, labels)
     config = TrainingConfig(
         languages=parse_training_languages(languages or []),
         method=method,

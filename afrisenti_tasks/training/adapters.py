@@ -13,10 +13,11 @@ from transformers import AutoModelForMaskedLM, DataCollatorForLanguageModeling
 
 from afrisenti_tasks.classifiers.loading import translate_load_errors
 from afrisenti_tasks.classifiers.pretrained import load_model
+from afrisenti_tasks.classifiers.repository import Repository
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.training.config import LORA_LEARNING_RATE, EncoderConfig
 from afrisenti_tasks.training.parameters import collect_token_ids, get_trainable_layers
-from afrisenti_tasks.training.trainer import run_trainer
+from afrisenti_tasks.training.trainer import FLOAT32_OPTIONS, run_trainer
 
 AdapterWeights = dict[str, torch.Tensor]
 
@@ -29,11 +30,8 @@ def attach_adapter(
 ) -> Any:
     """Return a PEFT model with a new LoRA adapter on the linear modules of the trainable layers.
 
-    Args:
-        model: The model, which is modified in place.
-        frozen_layers: The number of lower layers that get no adapter.
-        head_weights: For a classifier, the names of the newly initialized weights. Their modules
-            are trained fully and saved with the adapter.
+    For a classifier, `head_weights` names the newly initialized weights. Their modules are trained
+    fully and saved with the adapter.
     """
     target_names = [
         name
@@ -56,20 +54,10 @@ def attach_adapter(
 def train_language_adapter(
     texts: list[str], tokenizer: Any, config: EncoderConfig, seed: int, checkpoint_directory: Path
 ) -> AdapterWeights:
-    """Train an adapter with the masked-LM objective, and return its weights.
-
-    Args:
-        texts: The unlabelled training texts.
-        tokenizer: The tokenizer of `config.model`.
-        config: The encoder settings. The learning rate is always `LORA_LEARNING_RATE`.
-        seed: The Trainer's seed.
-        checkpoint_directory: The directory for the Trainer's checkpoints.
-
-    Raises:
-        AfriSentiError: `config.model` has no masked-LM head.
-    """
+    """Train an adapter with the masked-LM objective at `LORA_LEARNING_RATE`."""
+    repository = Repository(config.model)
     with translate_load_errors(config.model):
-        model, missing_weights = load_model(AutoModelForMaskedLM, config.model, dtype=torch.float32)
+        model, missing_weights = load_model(AutoModelForMaskedLM, repository, FLOAT32_OPTIONS)
     if missing_weights:
         raise AfriSentiError(
             "--adapt-to requires a --model with a masked-LM head, such as "

@@ -1,6 +1,6 @@
 """The settings that determine the result of a training run.
 
-The field names of these dataclasses are the keys of `recipe` in `recipe.json`.
+The fields are named after the options of `afrisenti train`, and stored in `recipe.json`.
 """
 
 import math
@@ -25,17 +25,7 @@ HOLDOUT_FRACTION = 0.15  # of a custom train file that has no dev file
 
 @dataclass(frozen=True)
 class EncoderConfig:
-    """The settings of the methods `full` and `lora`.
-
-    Attributes:
-        model: The directory or Hub name of the pretrained encoder.
-        epochs: The number of epochs.
-        batch_size: The number of tweets per step and device.
-        learning_rate: The peak learning rate.
-        max_length: The number of tokens at which a tweet is truncated.
-        frozen_layers: The number of lower layers to freeze, together with the embeddings.
-        adapt_to: A language code or a text file for masked-LM training before the task.
-    """
+    """The settings of the methods `full` and `lora`."""
 
     model: str = "sentence-transformers/LaBSE"
     epochs: int = 3
@@ -48,7 +38,7 @@ class EncoderConfig:
 
 @dataclass(frozen=True)
 class ProbeConfig:
-    """The settings of the method `probe`. See `EncoderConfig` for the attributes."""
+    """The settings of the method `probe`."""
 
     model: str = EncoderConfig.model
     max_length: int = EncoderConfig.max_length
@@ -56,14 +46,7 @@ class ProbeConfig:
 
 @dataclass(frozen=True)
 class CustomDataConfig:
-    """A user's own training files. Two instances are equal if they yield the same documents.
-
-    Attributes:
-        content_hash: A hash of the documents, so that a run is not resumed on edited files.
-        train_file: The path of the labelled training file.
-        dev_file: The path of the labelled dev file, or `None` to hold out part of `train_file`.
-        columns: How to read both files.
-    """
+    """A user's own training files, compared by content so that no run resumes on edited files."""
 
     content_hash: str
     train_file: str = field(compare=False)
@@ -73,24 +56,7 @@ class CustomDataConfig:
 
 @dataclass(frozen=True)
 class TrainingConfig:
-    """The settings of one model.
-
-    Attributes:
-        languages: The codes of the official training languages.
-        method: The kind of model to train.
-        oversample: The field whose groups are repeated to equal sizes, or `None`.
-        limit: The maximum number of train tweets and of dev tweets per language, or `None`.
-        seed: The seed of all random choices.
-        encoder: The settings of the methods `full` and `lora`, and otherwise `None`.
-        custom: The user's own training files, or `None`. They form the language `custom`.
-        text_form: The forms in which the tweets of `STRIPPED_LANGUAGES` are used. Without such a
-            language it is always `original`, which is also the value of a recipe that lacks it.
-        probe: The settings of the method `probe`, and otherwise `None`.
-        refit: Whether the selected candidate is fitted again on train and dev together.
-
-    Raises:
-        AfriSentiError: Both `languages` and `custom` are empty, or `method` cannot `refit`.
-    """
+    """The settings of one model. Each default is also the value for a recipe that lacks the key."""
 
     languages: tuple[str, ...]
     method: Method
@@ -111,17 +77,14 @@ class TrainingConfig:
         if set(self.languages).isdisjoint(STRIPPED_LANGUAGES):
             object.__setattr__(self, "text_form", "original")
 
+    @property
+    def base_model(self) -> str | None:
+        settings = self.encoder or self.probe
+        return settings.model if settings else None
+
 
 def build_method_config(method: Method, **options: Any) -> dict[str, Any]:
-    """Return the arguments of `TrainingConfig` that are specific to `method`.
-
-    Args:
-        method: The training method, which determines the default learning rate.
-        options: Fields of `EncoderConfig`. A value of `None` selects the default.
-
-    Raises:
-        AfriSentiError: An option does not apply to `method`, or `learning_rate` is out of range.
-    """
+    """Return the `encoder` or `probe` argument of `TrainingConfig`. `None` selects a default."""
     overrides = {name: value for name, value in options.items() if value is not None}
     for name in overrides:
         is_probe_option = name in {probe_field.name for probe_field in fields(ProbeConfig)}
@@ -142,14 +105,7 @@ def build_method_config(method: Method, **options: Any) -> dict[str, Any]:
 
 
 def parse_training_languages(values: Iterable[str]) -> tuple[str, ...]:
-    """Return the language codes in `values`, in the order of `SUBTASK_A`.
-
-    Args:
-        values: Strings of codes separated by commas or spaces. `all` stands for all 12 codes.
-
-    Raises:
-        AfriSentiError: A code is unknown, or its language has no train split.
-    """
+    """Return the codes that `values` list, in the order of `SUBTASK_A`. `all` stands for all 12."""
     codes = [code for value in values for code in re.findall(r"[^\s,;+]+", value.lower()) or [""]]
     tracks = {MULTILINGUAL if code == "all" else resolve_track(code) for code in codes}
     if zero_shot_code := next((code for code in SUBTASK_C if code in tracks), None):

@@ -18,21 +18,12 @@ from afrisenti_tasks.utils.paths import expand_user_path
 def build_custom_data_config(
     train_file: Path | None, dev_file: Path | None, columns: ColumnOptions
 ) -> CustomDataConfig | None:
-    """Read and validate the files, and return their settings, or `None` without `train_file`.
-
-    Args:
-        train_file: The value of `--train-file`.
-        dev_file: The value of `--dev-file`.
-        columns: How to read both files.
-
-    Raises:
-        AfriSentiError: A file is invalid, `train_file` has only one label, or another argument is
-            set without `train_file`.
-    """
+    """Read and validate the files, and return their settings, or `None` without `train_file`."""
     if train_file is None:
         if dev_file is not None or columns != DEFAULT_COLUMNS:
             raise AfriSentiError(
-                "--dev-file, --text-column, --label-column and --label-map require --train-file."
+                "--dev-file, --labels, --text-column, --label-column and --label-map require "
+                "--train-file."
             )
         return None
     train = _load_documents(train_file, columns)
@@ -42,7 +33,7 @@ def build_custom_data_config(
         )
     dev = None if dev_file is None else _load_documents(dev_file, columns)
     return CustomDataConfig(
-        content_hash=compute_short_hash([train, dev]),
+        content_hash=compute_short_hash([train, dev, *(columns.labels or ())]),
         train_file=str(train_file),
         dev_file=None if dev_file is None else str(dev_file),
         columns=columns,

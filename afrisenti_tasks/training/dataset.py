@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from more_itertools import flatten
 
+from afrisenti_tasks.benchmark.columns import DEFAULT_COLUMNS
+from afrisenti_tasks.benchmark.custom import resolve_labels
 from afrisenti_tasks.benchmark.data import load_split
 from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.languages import CUSTOM, TRACK_BY_CODE
@@ -31,6 +33,7 @@ class TrainingDataset(NamedTuple):
         dev_by_language: For each language, the value of `dev` in a run on only that language.
     """
 
+    labels: tuple[str, ...]
     train: list[Document]
     dev: list[Document]
     dev_by_language: dict[str, list[Document]]
@@ -41,17 +44,18 @@ class TrainingDataset(NamedTuple):
 
 
 def load_training_dataset(config: TrainingConfig) -> TrainingDataset:
-    """Load the train and dev documents that `config` selects.
-
-    Raises:
-        AfriSentiError: `config.limit` removes every training tweet of a label, or the custom files
-            yield no dev tweet.
-    """
     splits = {
         code: (load_split(code, "train"), load_split(code, "dev")) for code in config.languages
     }
     if config.custom:
         splits[CUSTOM] = load_custom_splits(config.custom, config.seed)
+    documents = [document for pair in splits.values() for document in flatten(pair)]
+    labels = resolve_labels(config.custom.columns if config.custom else DEFAULT_COLUMNS, documents)
+    if missing_labels := sorted({document["label"] for document in documents} - set(labels)):
+        raise AfriSentiError(
+            f"--labels must include every label of --languages, got {', '.join(labels)}, which "
+            f"lacks {', '.join(missing_labels)}."
+        )
     fingerprints = {language: collect_fingerprints(splits[language][0]) for language in splits}
     all_fingerprints = set().union(*fingerprints.values())
     train, dev, dev_by_language = [], [], {}
@@ -71,19 +75,13 @@ def load_training_dataset(config: TrainingConfig) -> TrainingDataset:
         )
     if config.oversample:
         train = oversample_documents(train, config.oversample, config.seed)
-    return TrainingDataset(train, dev, dev_by_language)
+    return TrainingDataset(labels, train, dev, dev_by_language)
 
 
 def oversample_documents(
     documents: list[Document], field: OversampleField, seed: int
 ) -> list[Document]:
-    """Repeat documents until all groups are as large as the largest.
-
-    Args:
-        documents: The documents, each of which appears in the result at least once.
-        field: The field that defines the groups.
-        seed: Determines which documents get an extra repetition.
-    """
+    """Repeat documents until all groups by `field` are as large as the largest."""
     shuffled = sorted(documents, key=lambda document: compute_shuffle_key(seed, document["id"]))
     groups = group_documents(field, shuffled).values()
     group_size = max(map(len, groups))
@@ -91,11 +89,7 @@ def oversample_documents(
 
 
 def load_unlabelled_texts(source: str) -> list[str]:
-    """Return the train and dev tweets of the language `source`, or the lines of that file.
-
-    Raises:
-        AfriSentiError: The file is unreadable or blank.
-    """
+    """Return the train and dev tweets of the language `source`, or the lines of that file."""
     if track := TRACK_BY_CODE.get(source.strip().lower()):
         return [d["tweet"] for split in ("train", "dev") for d in load_split(track, split)]
     lines = read_text(expand_user_path(source)).split("\n")

@@ -10,26 +10,20 @@ from tqdm import tqdm
 from afrisenti_tasks.benchmark.signature import compute_short_hash
 from afrisenti_tasks.classifiers.embeddings import Embeddings, TweetEmbedder
 from afrisenti_tasks.training.staging import is_main_process
+from afrisenti_tasks.utils.output import stage_output
 
 _CHUNK_SIZE = 2048  # bounds the work that an interruption loses
 
 
 def compute_embeddings(
-    tweets: Iterable[str], embedder: TweetEmbedder, checkpoint_directory: Path
+    tweets: Iterable[str], embedder: TweetEmbedder, fingerprint: str, checkpoint_directory: Path
 ) -> dict[str, Embeddings]:
-    """Return the embedding of each distinct tweet.
-
-    Args:
-        tweets: The texts to embed.
-        embedder: The encoder.
-        checkpoint_directory: The directory in which each chunk is saved. A chunk that an earlier
-            run saved for the same tweets and `embedder` is read instead of computed.
-    """
+    """Embed each distinct tweet, reusing the chunks saved for the encoder with `fingerprint`."""
     sorted_tweets = sorted(set(tweets), key=lambda tweet: (-len(tweet), tweet))
     embeddings: dict[str, Embeddings] = {}
     with tqdm(total=len(sorted_tweets), desc="Embedding", unit="tweet") as progress_bar:
         for index, chunk in enumerate(chunked(sorted_tweets, _CHUNK_SIZE)):
-            digest = compute_short_hash([embedder.identity, chunk])
+            digest = compute_short_hash([fingerprint, chunk])
             path = checkpoint_directory / f"checkpoint-{index}-{digest}.safetensors"
             if path.exists():
                 rows = load_file(path)["embeddings"]
@@ -37,13 +31,7 @@ def compute_embeddings(
             else:
                 rows = embedder.embed_tweets(chunk, progress_bar.update)
                 if is_main_process():
-                    _save_chunk(path, rows)
+                    with stage_output(path) as staging_path:
+                        save_file({"embeddings": rows}, staging_path)
             embeddings |= zip(chunk, rows, strict=True)
     return embeddings
-
-
-def _save_chunk(path: Path, rows: Embeddings) -> None:
-    path.parent.mkdir(exist_ok=True)
-    temporary_path = path.with_name("chunk.tmp")
-    save_file({"embeddings": rows}, temporary_path)
-    temporary_path.replace(path)

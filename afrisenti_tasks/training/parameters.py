@@ -10,11 +10,7 @@ from afrisenti_tasks.errors import AfriSentiError
 
 
 def get_trainable_layers(model: Any, frozen_layers: int) -> dict[str, torch.nn.Module]:
-    """Return the layers of `model` above the first `frozen_layers`, by module name.
-
-    Raises:
-        AfriSentiError: `frozen_layers` leaves no layer to train.
-    """
+    """Return the layers of `model` above the first `frozen_layers`, by module name."""
     name, layers = next(
         item for item in model.named_modules() if isinstance(item[1], torch.nn.ModuleList)
     )
@@ -43,14 +39,10 @@ def collect_token_ids(sequences: Iterable[list[int]], *extra_ids: int) -> torch.
 
 @contextmanager
 def restrict_embedding_rows(embedding: Any, token_ids: torch.Tensor) -> Iterator[None]:
-    """Shrink an embedding to the rows in use, and restore the other rows on exit.
+    """Shrink an embedding to the rows of the sorted `token_ids`, and restore the others on exit.
 
     Unused rows are four fifths of LaBSE's weights. Their gradient is zero, so Adam without weight
     decay never changes them, but it would still process them and store their state.
-
-    Args:
-        embedding: A `torch.nn.Embedding`.
-        token_ids: The sorted IDs of all tokens that the embedding will receive.
     """
     full_weight, padding_id = embedding.weight, embedding.padding_idx
     id_list = token_ids.tolist()

@@ -4,45 +4,37 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
-from afrisenti_tasks.benchmark.documents import LABELS
 from afrisenti_tasks.benchmark.files import REVISION
 from afrisenti_tasks.benchmark.languages import CUSTOM, LANGUAGE_PLACEHOLDER
 from afrisenti_tasks.benchmark.metrics import build_confusion_matrix, compute_majority_baseline
 from afrisenti_tasks.classifiers.recipe_file import write_recipe_file
+from afrisenti_tasks.classifiers.repository import Repository
+from afrisenti_tasks.classifiers.text_hashes import (
+    TextHashes,
+    hash_documents,
+    read_text_hashes,
+    write_text_hashes,
+)
 from afrisenti_tasks.training.config import TrainingConfig
-from afrisenti_tasks.training.dataset import load_training_dataset
+from afrisenti_tasks.training.dataset import TrainingDataset, load_training_dataset
 from afrisenti_tasks.training.selection import select_best_candidate
 from afrisenti_tasks.training.staging import (
-    StagingDirectory,
     is_main_process,
-    select_pending_outputs,
-    stage_output_directory,
+    read_config,
+    stage_model_directory,
+    validate_output,
 )
-from afrisenti_tasks.utils.paths import expand_user_path
+from afrisenti_tasks.utils.paths import expand_user_path, resolve_model_name
 
 _RECORDED_PACKAGES = ("afrisenti-tasks", "torch", "transformers", "peft", "scikit-learn")
 
 
 @dataclass(frozen=True)
 class TrainingResult:
-    """The outcome of training one model. The field names are keys of `recipe.json`.
-
-    Attributes:
-        labels: The label of each output.
-        train_tweets: The number of training tweets, counting each text form and repetition.
-        dev_tweets: The number of dev tweets.
-        dev_weighted_f1: The dev score of the saved candidate, before any `refit`.
-        dev_constant_weighted_f1: The majority-class baseline on the dev tweets.
-        chosen: The name of the saved candidate.
-        candidates: The dev score of each epoch or each value of C.
-        chosen_by_language: For an n-gram model of several languages, the candidate that scores
-            each language's track. `chosen` then scores all other tracks.
-        seconds: The duration since the run last started or resumed.
-        data: The commit of the official data, or `None` if no official language was trained.
-        versions: The version of each package that affects training.
-    """
+    """The keys of `recipe.json` that describe the outcome. docs/classifiers.md defines them."""
 
     labels: tuple[str, ...]
     train_tweets: int
@@ -60,23 +52,20 @@ class TrainingResult:
 def train_models(
     config: TrainingConfig, output: Path, force: bool
 ) -> Iterator[tuple[Path, TrainingResult]]:
-    """Train one model, or one model per language.
+    """Train one model, or one per language if `output` contains `@lang`, and yield each result.
 
-    Args:
-        config: The training settings.
-        output: The model directory. If it contains `@lang`, each language gets a separate one.
-        force: Whether to replace a finished model, or an unfinished run with other settings.
-
-    Yields:
-        Each finished directory and its result, in the main process only.
+    Finished models are skipped, unless all are finished. Only the main process yields.
     """
     configs = {
         expand_user_path(name).resolve(): model_config
         for name, model_config in _expand_language_placeholder(config, str(output)).items()
     }
-    for directory, model_config in select_pending_outputs(configs, force).items():
-        with stage_output_directory(directory, model_config, force) as staging:
-            result = _train_model(model_config, staging)
+    configs = {path: c for path, c in configs.items() if read_config(path) != c} or configs
+    for directory, model_config in configs.items():
+        validate_output(directory, model_config, force)
+    for directory, model_config in configs.items():
+        with stage_model_directory(directory, model_config, force) as staging_directories:
+            result = _train_model(model_config, *staging_directories)
         if is_main_process():
             yield directory, result
 
@@ -89,26 +78,32 @@ def _expand_language_placeholder(config: TrainingConfig, output: str) -> dict[st
     return {output.replace(LANGUAGE_PLACEHOLDER, track): configs[track] for track in configs}
 
 
-def _train_model(config: TrainingConfig, staging: StagingDirectory) -> TrainingResult:
+def _train_model(
+    config: TrainingConfig, model_directory: Path, checkpoint_directory: Path
+) -> TrainingResult:
     start_time = time.monotonic()
     dataset = load_training_dataset(config)
     track_candidates: dict[str, str] = {}
     if config.encoder:
         from afrisenti_tasks.training.encoder import train_encoder  # imports torch
 
-        candidates = train_encoder(config, config.encoder, dataset, staging)
+        candidates = train_encoder(
+            config, config.encoder, dataset, model_directory, checkpoint_directory
+        )
     elif config.probe:
         from afrisenti_tasks.training.probe import train_probe  # imports torch and scikit-learn
 
-        candidates = train_probe(config.probe, dataset, config.refit, staging)
+        candidates = train_probe(
+            config.probe, dataset, config.refit, model_directory, checkpoint_directory
+        )
     else:
-        from afrisenti_tasks.training.ngram import train_ngram_models  # imports scikit-learn
+        from afrisenti_tasks.training.ngram import train_ngram_model  # imports scikit-learn
 
-        candidates, track_candidates = train_ngram_models(dataset, config.refit, staging.model)
+        candidates, track_candidates = train_ngram_model(dataset, config.refit, model_directory)
     best_candidate = select_best_candidate(candidates)
-    gold_matrix = build_confusion_matrix((document["label"], None) for document in dataset.dev)
+    gold_matrix = build_confusion_matrix(((d["label"], None) for d in dataset.dev), dataset.labels)
     result = TrainingResult(
-        labels=LABELS,
+        labels=dataset.labels,
         train_tweets=len(dataset.train),
         dev_tweets=len(dataset.dev),
         dev_weighted_f1=candidates[best_candidate],
@@ -121,5 +116,15 @@ def _train_model(config: TrainingConfig, staging: StagingDirectory) -> TrainingR
         versions={package: version(package) for package in _RECORDED_PACKAGES},
     )
     if is_main_process():
-        write_recipe_file(staging.model, asdict(config), asdict(result))
+        write_text_hashes(model_directory, _hash_training_texts(config, dataset))
+        write_recipe_file(model_directory, asdict(config), **asdict(result))
     return result
+
+
+def _hash_training_texts(config: TrainingConfig, dataset: TrainingDataset) -> TextHashes:
+    dev_hashes = hash_documents(chain(dataset.dev, *dataset.dev_by_language.values()))
+    seen_hashes = hash_documents(dataset.train) | dev_hashes
+    base = config.base_model and Repository(resolve_model_name(config.base_model))
+    if base and (base_hashes := read_text_hashes(base)):  # `afrisenti train` wrote the encoder
+        seen_hashes |= base_hashes.seen
+    return TextHashes(seen_hashes, refitted=dev_hashes if config.refit else set())

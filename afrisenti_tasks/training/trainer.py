@@ -7,10 +7,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
+from afrisenti_tasks.classifiers.loading import LoadingOptions
 from afrisenti_tasks.training.config import EncoderConfig
 from afrisenti_tasks.utils.hardware import CPU_HAS_BFLOAT16, raise_malloc_threshold
+from afrisenti_tasks.utils.output import stage_output
 
 _CPU_SAVE_STEPS, _ACCELERATOR_SAVE_STEPS = 100, 2000
+FLOAT32_OPTIONS = LoadingOptions(dtype="float32")  # mixed precision keeps float32 weights
 
 
 class _PeriodicSaveCallback(TrainerCallback):
@@ -35,23 +38,16 @@ class _EpochOrderCallback(TrainerCallback):
         if path.exists():
             torch.set_rng_state(load_file(path)["state"])
         else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            temporary_path = path.with_suffix(".tmp")
-            save_file({"state": torch.get_rng_state()}, temporary_path)
-            temporary_path.replace(path)
+            with stage_output(path) as staging_path:
+                save_file({"state": torch.get_rng_state()}, staging_path)
 
 
 def run_trainer(
     checkpoint_directory: Path, config: EncoderConfig, seed: int, **trainer_options: Any
 ) -> Any:
-    """Train a model, and return the Trainer.
+    """Train a model from the latest checkpoint in `checkpoint_directory`, and return the Trainer.
 
-    Args:
-        checkpoint_directory: The directory for checkpoints. Training resumes from its latest one.
-        config: The hyperparameters.
-        seed: The seed of the data order and of dropout.
-        trainer_options: Arguments for `Trainer`. With an `eval_dataset`, the model ends with the
-            weights of the epoch that has the highest `weighted_f1`.
+    With an `eval_dataset`, the model ends with the weights of the epoch of highest `weighted_f1`.
     """
     raise_malloc_threshold()
     use_cpu, use_cuda = not torch.accelerator.is_available(), torch.cuda.is_available()

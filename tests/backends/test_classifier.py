@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -7,9 +8,11 @@ import pytest
 import torch
 from encoders import compute_reference_scores, evaluate_classifier, save_tiny_encoder, stack_scores
 from stubs import SAMPLE, StubLM, invoke_cli, run_evaluation, run_program
+from training_commands import train_ngram_model
 from transformers import AutoModelForSequenceClassification
 
 from afrisenti_tasks import AfriSentiError
+from afrisenti_tasks.backends.classifier import ClassifierLM
 from afrisenti_tasks.classifiers.encoder import EncoderClassifier
 
 
@@ -111,8 +114,16 @@ def test_encoder_scores_tweet_shared_by_two_tasks_once(encoder_a, scored_tweets)
         ("", "afrisenti_tso", {"apply_chat_template": True}, "apply_chat_template"),
         ("", "afrisenti_gen_tso", {}, "only this plugin's likelihood tasks"),
         (",xho=x", "afrisenti_tso", {}, "Unknown model argument 'xho'"),
-        (",labels=good+bad", "afrisenti_tso", {}, "got 'good', 'bad'"),
-        (",labels=3", "afrisenti_tso", {}, "got '3'"),
+        (
+            ",labels=good+bad",
+            "afrisenti_tso",
+            {},
+            "labels=good.bad in --model_args applies to none",
+        ),
+        (",labels=3", "afrisenti_tso", {}, "at least two labels, .* got 3"),
+        (",labels=neutral+positive+negative", "afrisenti_tso", {}, "applies to none"),
+        (",revision=v2", "afrisenti_tso", {}, "revision=v2 .* requires .* on the Hub"),
+        (",allow_missing_labels=no", "afrisenti_tso", {}, "must be True or False, got 'no'"),
         (",dtype=fp16", "afrisenti_tso", {}, "dtype must be one of .* got 'fp16'"),
         ("/missing", "afrisenti_tso", {}, "must be a directory or a Hub name"),
         ("/..", "afrisenti_tso", {}, "Cannot load"),
@@ -121,6 +132,21 @@ def test_encoder_scores_tweet_shared_by_two_tasks_once(encoder_a, scored_tweets)
 def test_unsupported_arguments_raise_error(encoder_a, suffix, task, arguments, message):
     with pytest.raises(AfriSentiError, match=message):
         evaluate_classifier(f"pretrained={encoder_a}{suffix}", task, limit=2, **arguments)
+
+
+@pytest.mark.parametrize("option", ["peft=adapter", "labels=negative+positive", "revision=v2"])
+def test_option_that_no_member_uses_raises_error(tmp_path, option):
+    model = train_ngram_model(tmp_path / "model")
+    with pytest.raises(AfriSentiError, match=f"^{re.escape(option)} in .* applies to none of"):
+        ClassifierLM.create_from_arg_string(f"pretrained={model},orm=@lexicon,{option}")
+
+
+def test_labels_argument_applies_only_to_member_that_needs_it(tmp_path, encoder_a):
+    generic = save_tiny_encoder(tmp_path / "generic", output_names=["a", "b", "c"], seed=1)
+    named = save_tiny_encoder(tmp_path / "named", output_names=["neu", "pos", "neg"], seed=1)
+    members = f"{train_ngram_model(tmp_path / 'ngram')}+{encoder_a}"
+    scores = evaluate_classifier(f"pretrained={members}+{generic},labels=neutral+positive+negative")
+    assert scores == evaluate_classifier(f"pretrained={members}+{named}")
 
 
 def test_lm_eval_command_runs_classifier_and_report_shows_its_name(tmp_path, encoder_a):

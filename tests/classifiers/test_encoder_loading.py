@@ -83,7 +83,7 @@ def test_generic_output_names_require_labels_argument(tmp_path):
     generic = save_tiny_encoder(tmp_path / "generic", output_names=GENERIC_NAMES)
     with pytest.raises(AfriSentiError, match=r"LABEL_0.*labels="):
         evaluate_classifier(f"pretrained={generic}")
-    with pytest.raises(AfriSentiError, match=r"must name the 3 outputs .* got 2"):
+    with pytest.raises(AfriSentiError, match="labels of its 3 outputs"):
         evaluate_classifier(f"pretrained={generic},labels=negative+positive")
     scores = evaluate_classifier(f"pretrained={generic},{REVERSED_LABELS_ARGUMENT}")
     expected = evaluate_classifier(f"pretrained={save_tiny_encoder(tmp_path / 'named')}")

@@ -19,6 +19,13 @@ def test_each_occurrence_of_word_raises_logit_of_its_label(language):
     assert scores == pytest.approx(log_softmax([[0.5, 1, 0], [0, 0, 0]], axis=1))
 
 
+def test_word_lists_are_read_once(monkeypatch):
+    classifier = LexiconClassifier()
+    expected = classifier.compute_log_probabilities(generate_words("orm"), "orm")
+    monkeypatch.delattr("afrisenti_tasks.classifiers.lexicon.load_lexicon")
+    assert (classifier.compute_log_probabilities(generate_words("orm"), "orm") == expected).all()
+
+
 def test_ensemble_adds_lexicon_to_model_on_its_track_only(tmp_path):
     model = train_ngram_model(tmp_path / "model")
     model_args = f"pretrained={model},orm={model}+@lexicon"

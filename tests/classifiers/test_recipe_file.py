@@ -1,12 +1,11 @@
 import json
-from pathlib import Path
 
 import pytest
 from encoders import evaluate_classifier, save_tiny_encoder
-from training_commands import read_recipe, train_ngram_model
+from training_commands import train_ngram_model
 
 from afrisenti_tasks import AfriSentiError
-from afrisenti_tasks.classifiers.recipe_file import FORMAT_VERSION, write_recipe_file
+from afrisenti_tasks.classifiers.recipe_file import FORMAT_VERSION
 
 
 @pytest.mark.parametrize("format_version", [FORMAT_VERSION + 1, 0, "1", None])
@@ -27,15 +26,3 @@ def test_recipe_file_of_another_program_does_not_affect_loading(tmp_path, conten
     expected = evaluate_classifier(f"pretrained={save_tiny_encoder(tmp_path)}")
     (tmp_path / "recipe.json").write_bytes(content)
     assert evaluate_classifier(f"pretrained={tmp_path}") == expected
-
-
-def test_interrupted_write_keeps_previous_file(tmp_path, monkeypatch):
-    def truncate_and_interrupt(path, *_, **__):
-        path.write_bytes(b"")
-        raise InterruptedError
-
-    write_recipe_file(tmp_path, {"seed": 0}, {})
-    monkeypatch.setattr(Path, "write_text", truncate_and_interrupt)
-    with pytest.raises(InterruptedError):
-        write_recipe_file(tmp_path, {"seed": 1}, {})
-    assert read_recipe(tmp_path) == {"format": FORMAT_VERSION, "recipe": {"seed": 0}}

@@ -7,27 +7,21 @@ import hypothesis
 import numpy as np
 import pytest
 from encoders import evaluate_classifier, save_tiny_encoder, stack_scores
-from generated_data import generate_rows
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 from stubs import invoke_cli
-from training_commands import fine_tune_encoder, read_recipe, train_ngram_model
+from training_commands import (
+    fine_tune_encoder,
+    generate_pairs,
+    read_recipe,
+    train_ngram_model,
+    write_csv,
+)
 
 from afrisenti_tasks import AfriSentiError
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.training import trainer
 from afrisenti_tasks.training.custom_data import split_holdout
-
-
-def write_csv(path, rows, header=("text", "label")):
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
-    return path
-
-
-def generate_pairs(split, labels=LABELS):
-    """Return (tweet, label) pairs in a generated language that these tests never train by code."""
-    return [(tweet, label) for _, tweet, label in generate_rows("yor", split) if label in labels]
 
 
 def score_file(model_directory, path, **options):
@@ -35,7 +29,7 @@ def score_file(model_directory, path, **options):
     scores = evaluate_classifier(f"pretrained={model_directory}", options={"file": path, **options})
     with path.open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    predictions = [LABELS[np.argmax(scores[row["text"]])] for row in rows]
+    predictions = [AFRISENTI_LABELS[np.argmax(scores[row["text"]])] for row in rows]
     return f1_score([row["label"] for row in rows], predictions, average="weighted")
 
 
@@ -62,7 +56,7 @@ def create_documents(labelled_words):
 
 
 @hypothesis.given(
-    st.lists(st.tuples(st.sampled_from(LABELS), st.text("abc", min_size=1, max_size=3))),
+    st.lists(st.tuples(st.sampled_from(AFRISENTI_LABELS), st.text("abc", min_size=1, max_size=3))),
     st.integers(0, 9),
 )
 def test_holdout_is_stratified_partition_that_keeps_near_duplicates_together(labelled_words, seed):
@@ -132,14 +126,16 @@ def test_column_flags_give_same_model_as_standard_file(tmp_path, train_file):
         assert (tmp_path / "coded" / name).read_bytes() == expected
 
 
-@pytest.mark.parametrize("missing_label", LABELS)
-def test_ngram_model_of_two_labels_never_predicts_third(tmp_path, missing_label):
-    labels = [label for label in LABELS if label != missing_label]
+@pytest.mark.parametrize("missing_label", AFRISENTI_LABELS)
+def test_listed_label_without_training_tweets_is_never_predicted(tmp_path, missing_label):
+    labels = [label for label in AFRISENTI_LABELS if label != missing_label]
     train_file = write_csv(tmp_path / "train.csv", generate_pairs("train", labels))
-    output = train_ngram_model(tmp_path / "model", "--train-file", train_file, languages=None)
-    assert score_file(output, write_csv(tmp_path / "dev.csv", generate_pairs("dev", labels))) > 0.8
+    options = ["--train-file", train_file, "--labels", ",".join(AFRISENTI_LABELS)]
+    output = train_ngram_model(tmp_path / "model", *options, languages=None)
+    dev_file = write_csv(tmp_path / "dev.csv", generate_pairs("dev", labels))
+    assert score_file(output, dev_file, labels=list(AFRISENTI_LABELS)) > 0.8
     probabilities = np.exp(stack_scores(evaluate_classifier(f"pretrained={output}")))
-    assert probabilities[:, LABELS.index(missing_label)].max() < 1e-30
+    assert probabilities[:, AFRISENTI_LABELS.index(missing_label)].max() < 1e-30
 
 
 @pytest.mark.parametrize("language", ["custom", "Wolof", "tso"])
@@ -170,8 +166,8 @@ def test_run_resumes_with_renamed_file_but_not_with_edited_file(
         if state.epoch > 1:
             raise InterruptedError
 
-    def train_on_file(path):
-        options = ["--train-file", path, "--epochs", 2]
+    def train_on_file(path, *options):
+        options = [*options, "--train-file", path, "--epochs", 2]
         return fine_tune_encoder(tmp_path / "model", base_model, *options, languages=None)
 
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
@@ -180,6 +176,8 @@ def test_run_resumes_with_renamed_file_but_not_with_edited_file(
     renamed_file = train_file.rename(tmp_path / "renamed.csv")
     with pytest.raises(AfriSentiError, match="unfinished run with other settings"):
         train_on_file(write_csv(train_file, generate_pairs("train")[1:]))
+    with pytest.raises(AfriSentiError, match="unfinished run with other settings"):
+        train_on_file(renamed_file, "--labels", "neutral,positive,negative")
     assert list(train_on_file(renamed_file)["candidates"]) == ["epoch 1", "epoch 2"]
 
 

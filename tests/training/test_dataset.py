@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from training_commands import read_recipe, train_ngram_model
 
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.benchmark.text_forms import strip_tweet
 from afrisenti_tasks.training.config import TrainingConfig
 from afrisenti_tasks.training.dataset import (
@@ -53,7 +53,7 @@ def test_command_uses_both_text_forms_by_default(tmp_path, language, text_form, 
     assert (recipe["train_tweets"], recipe["dev_tweets"]) == counts
 
 
-@hypothesis.given(st.lists(st.sampled_from(LABELS), min_size=1), st.integers())
+@hypothesis.given(st.lists(st.sampled_from(AFRISENTI_LABELS), min_size=1), st.integers())
 def test_oversampling_keeps_every_document_and_equalizes_groups(labels, seed):
     documents = [{"id": index, "label": label} for index, label in enumerate(labels)]
     oversampled = oversample_documents(documents, "label", seed)

@@ -21,7 +21,7 @@ from transformers import AutoModelForSequenceClassification
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.training import encoder, trainer
 
 
@@ -55,13 +55,13 @@ def load_weights(directory):
 def test_saved_model_is_standard_and_reproduces_best_dev_score(tmp_path, class_name, options):
     output, base_model = tmp_path / "model", save_tiny_encoder(tmp_path / "base", class_name)
     recipe = fine_tune_encoder(output, base_model, *options.split())
-    assert {path.suffix for path in output.iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in output.iterdir()} == {".json", ".npz", ".safetensors"}
     assert sorted(path.name for path in tmp_path.iterdir()) == ["base", "model"]
     assert recipe["dev_weighted_f1"] == max(recipe["candidates"].values())
 
     scores = evaluate_classifier(f"pretrained={output}", "afrisenti_tso", {"split": "dev"})
     gold_labels = {document["tweet"]: document["label"] for document in load_split("tso", "dev")}
-    predictions = [LABELS[np.argmax(scores[tweet])] for tweet in gold_labels]
+    predictions = [AFRISENTI_LABELS[np.argmax(scores[tweet])] for tweet in gold_labels]
     expected_f1 = f1_score(list(gold_labels.values()), predictions, average="weighted")
     assert recipe["dev_weighted_f1"] == pytest.approx(expected_f1)
     reference_model = (
@@ -106,7 +106,7 @@ def test_interrupted_run_resumes_to_same_weights(tmp_path, base_model, monkeypat
     output, options, steps = tmp_path / "resumed", ["--method", method, "--adapt-to", SAMPLE], []
     # The last epoch must be the one that is saved, since the first precedes the interruption.
     dev_scores = itertools.cycle([0.1, 0.2, 0.3])
-    monkeypatch.setattr(encoder, "score_weighted_f1", lambda _: next(dev_scores))
+    monkeypatch.setattr(encoder, "score_logits", lambda *_: next(dev_scores))
     expected_recipe = fine_tune_encoder(tmp_path / "expected", base_model, *options)
 
     def interrupt_once(self, args, state, control, **_):
@@ -131,7 +131,7 @@ def test_interrupted_run_resumes_to_same_weights(tmp_path, base_model, monkeypat
 def test_run_interrupted_during_evaluation_repeats_it(tmp_path, base_model, monkeypatch):
     monkeypatch.setattr(trainer, "_CPU_SAVE_STEPS", 3)  # the last step of the epoch
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(encoder, "score_weighted_f1", lambda _: 1 / 0)
+        patch.setattr(encoder, "score_logits", lambda *_: 1 / 0)
         fine_tune_encoder(tmp_path / "model", base_model, "--epochs", 1)
     recipe = fine_tune_encoder(tmp_path / "model", base_model, "--epochs", 1)
     assert list(recipe["candidates"]) == ["epoch 1"]
@@ -146,7 +146,7 @@ def test_best_epoch_is_restored_with_legacy_weight_names(tmp_path, monkeypatch):
     }
     save_file(legacy_weights, path, {"format": "pt"})
     dev_scores = iter([0.9, 0.5, 0.1] * 2)
-    monkeypatch.setattr(encoder, "score_weighted_f1", lambda _: next(dev_scores))
+    monkeypatch.setattr(encoder, "score_logits", lambda *_: next(dev_scores))
     for name in ("current", "legacy"):
         assert fine_tune_encoder(tmp_path / f"from_{name}", tmp_path / name)["chosen"] == "epoch 1"
     assert load_weights(tmp_path / "from_legacy") == load_weights(tmp_path / "from_current")

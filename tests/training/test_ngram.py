@@ -8,17 +8,20 @@ from sklearn.metrics import f1_score
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, normalize
-from training_commands import read_recipe, train_ngram_model
+from training_commands import generate_pairs, read_recipe, train_ngram_model, write_csv
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.classifiers.ngram import NgramClassifier, route_tweets
 
 
 def fit_reference_model(documents, candidate_name):
     c_value = float(candidate_name.removeprefix("C="))
-    tweets, targets = [d["tweet"] for d in documents], [LABELS.index(d["label"]) for d in documents]
+    tweets, targets = (
+        [d["tweet"] for d in documents],
+        [AFRISENTI_LABELS.index(d["label"]) for d in documents],
+    )
     vectorizer = TfidfVectorizer(
         analyzer="char", ngram_range=(1, 5), min_df=2, sublinear_tf=True, preprocessor=" {} ".format
     )
@@ -37,6 +40,19 @@ def test_probabilities_match_scikit_learn(tmp_path, options, splits):
     documents = [document for split in splits for document in load_split("tso", split)]
     reference = fit_reference_model(documents, read_recipe(output)["chosen"])
     scores = evaluate_classifier(f"pretrained={output}", "afrisenti_tso")
+    assert np.exp(stack_scores(scores)) == pytest.approx(reference.predict_proba(scores), abs=0.005)
+
+
+def test_probabilities_of_two_labels_match_scikit_learn(tmp_path, caplog):
+    train, dev = (generate_pairs(split, ["negative", "neutral"]) for split in ("train", "dev"))
+    options = ["--train-file", write_csv(tmp_path / "train.csv", train)]
+    options += ["--dev-file", write_csv(tmp_path / "dev.csv", dev)]
+    output = train_ngram_model(tmp_path / "model", *options, languages=None)
+    assert read_recipe(output)["labels"] == ["negative", "neutral"]
+    assert "two-class" in caplog.text
+    documents = [{"tweet": tweet, "label": label} for tweet, label in train]
+    reference = fit_reference_model(documents, read_recipe(output)["chosen"])
+    scores = evaluate_classifier(f"pretrained={output}", options={"file": tmp_path / "dev.csv"})
     assert np.exp(stack_scores(scores)) == pytest.approx(reference.predict_proba(scores), abs=0.005)
 
 
@@ -70,9 +86,11 @@ def test_router_identifies_language_and_reproduces_dev_score(tmp_path, languages
     documents = [document for code in languages.split(",") for document in load_split(code, "dev")]
     tweets = [document["tweet"] for document in documents]
     classifier = NgramClassifier(output)
-    for language, indices in route_tweets(classifier._models, tweets).items():
+    for language, indices in route_tweets(
+        classifier._vectorizers, classifier._heads, tweets
+    ).items():
         assert {documents[index]["language"] for index in indices} == {language}
-    gold_indices = [LABELS.index(document["label"]) for document in documents]
+    gold_indices = [AFRISENTI_LABELS.index(document["label"]) for document in documents]
     predictions = classifier.compute_log_probabilities(tweets).argmax(axis=1)
     expected_f1 = f1_score(gold_indices, predictions, average="weighted")
     assert read_recipe(output)["dev_weighted_f1"] == pytest.approx(expected_f1)
@@ -97,7 +115,7 @@ def model_with_distinct_track_weights(tmp_path):
     """A model whose tso track always predicts neutral."""
     output = train_ngram_model(tmp_path / "model", languages="swa,tso")
     tensors = load_file(output / "ngrams.safetensors")
-    tensors["tso.track_bias"] = np.array([0, 0, 50], np.float32)
+    tensors["tso.track.bias"] = np.array([0, 0, 50], np.float32)
     save_file(tensors, output / "ngrams.safetensors")
     return output
 
@@ -107,10 +125,12 @@ def test_subtask_b_is_routed_also_with_cached_track_scores(
 ):
     model_args, cache_path = f"pretrained={model_with_distinct_track_weights}", f"{tmp_path}/cache"
     track_scores = evaluate_classifier(model_args, "afrisenti_tso", use_cache=cache_path)
-    assert set(stack_scores(track_scores).argmax(axis=1)) == {LABELS.index("neutral")}
+    assert set(stack_scores(track_scores).argmax(axis=1)) == {AFRISENTI_LABELS.index("neutral")}
     pooled_scores = evaluate_classifier(model_args, "afrisenti_subtask_b", use_cache=cache_path)
     documents = load_split("tso", "test")
-    matches = [LABELS[np.argmax(pooled_scores[d["tweet"]])] == d["label"] for d in documents]
+    matches = [
+        AFRISENTI_LABELS[np.argmax(pooled_scores[d["tweet"]])] == d["label"] for d in documents
+    ]
     assert np.mean(matches) > 0.8
 
 
@@ -118,7 +138,7 @@ def test_model_without_track_weights_routes_every_track(tmp_path):
     """Format 1 has no track weights."""
     output = train_ngram_model(tmp_path / "model", languages="swa,tso")
     tensors = load_file(output / "ngrams.safetensors")
-    tensors = {key: array for key, array in tensors.items() if ".track_" not in key}
+    tensors = {key: array for key, array in tensors.items() if ".track." not in key}
     save_file(tensors, output / "ngrams.safetensors")
     scores = evaluate_classifier(f"pretrained={output}", "afrisenti_tso")
     pooled_scores = evaluate_classifier(f"pretrained={output}", "afrisenti_subtask_b")

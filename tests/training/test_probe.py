@@ -1,5 +1,4 @@
 import json
-import os
 
 import numpy as np
 import pytest
@@ -10,13 +9,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from stubs import SAMPLE, invoke_cli
+from stubs import SAMPLE
 from training_commands import invoke_train, read_recipe
 from transformers import AutoModel, AutoTokenizer
 
-from afrisenti_tasks import AfriSentiError, load_runs
+from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.classifiers.embeddings import _REFERENCE_TEXT, TweetEmbedder
 from afrisenti_tasks.classifiers.loading import LoadingOptions
 from afrisenti_tasks.classifiers.probe import ProbeClassifier
@@ -33,9 +32,9 @@ def embedded_tweets(monkeypatch):
     """Every tweet that is passed to an encoder, which excludes the reference text."""
     tweets, embed_tweets = [], TweetEmbedder.embed_tweets
 
-    def record_and_embed(self, chunk, on_progress=None):
+    def record_and_embed(self, chunk, *arguments):
         tweets.extend(tweet for tweet in chunk if tweet != _REFERENCE_TEXT)
-        return embed_tweets(self, chunk, on_progress)
+        return embed_tweets(self, chunk, *arguments)
 
     monkeypatch.setattr(TweetEmbedder, "embed_tweets", record_and_embed)
     return tweets
@@ -59,7 +58,7 @@ def compute_reference_features(base_model, tweets):
 
 
 def fit_reference_model(features, documents, c_value, exponent):
-    targets = np.array([LABELS.index(document["label"]) for document in documents])
+    targets = np.array([AFRISENTI_LABELS.index(document["label"]) for document in documents])
     weights = np.bincount(targets)[targets] ** -exponent
     return make_pipeline(
         StandardScaler(),
@@ -92,7 +91,7 @@ def test_saved_probe_reproduces_dev_score(tmp_path, base_model):
         documents = load_split(language, "dev")
         scores = classifier.compute_log_probabilities([d["tweet"] for d in documents], language)
         gold_labels += [document["label"] for document in documents]
-        predictions += [LABELS[index] for index in scores.argmax(axis=1)]
+        predictions += [AFRISENTI_LABELS[index] for index in scores.argmax(axis=1)]
     expected = f1_score(gold_labels, predictions, average="weighted")
     assert read_recipe(output)["dev_weighted_f1"] == pytest.approx(expected)
 
@@ -125,10 +124,10 @@ def test_custom_file_trains_and_scores_from_another_directory(tmp_path, base_mod
 def test_interrupted_run_resumes_with_same_result(
     tmp_path, base_model, embedded_tweets, monkeypatch
 ):
-    def embed_until_interrupted(self, chunk, on_progress=None):
+    def embed_until_interrupted(self, chunk, *arguments):
         if len(embedded_tweets) == 100:
             raise InterruptedError
-        return embed_tweets(self, chunk, on_progress)
+        return embed_tweets(self, chunk, *arguments)
 
     monkeypatch.setattr(embedding_cache, "_CHUNK_SIZE", 50)
     embed_tweets = TweetEmbedder.embed_tweets
@@ -177,17 +176,6 @@ def test_changed_or_moved_encoder_raises_error(tmp_path, layer_count):
     base_model.rename(tmp_path / "moved")
     with pytest.raises(AfriSentiError, match=r"requires the encoder .*base, which does not exist"):
         evaluate_classifier(model_args)
-
-
-def test_sweep_identifies_probe_by_its_encoder_too(tmp_path):
-    base_model = save_tiny_encoder(tmp_path / "base", "BertModel")
-    output = train_probe(tmp_path / "model", base_model, languages="tso")
-    arguments = ["--model", "afrisenti-classifier", "--tasks", "afrisenti_orm", "--limit", 5]
-    arguments += ["--model_args", f"pretrained={output}+@lexicon"]
-    for _ in range(2):
-        invoke_cli("sweep", "-o", tmp_path / "runs", "--", *arguments)
-        os.utime(base_model / "model.safetensors")
-    assert len({run.weights_hash for run in load_runs(tmp_path / "runs")}) == 2
 
 
 @pytest.mark.parametrize(

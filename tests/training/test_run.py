@@ -9,7 +9,7 @@ from transformers import AutoModelForSequenceClassification
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.classifiers.recipe_file import FORMAT_VERSION
 
 
@@ -21,7 +21,7 @@ def base_model(tmp_path_factory):
 def test_command_reports_model_at_majority_class_baseline(tmp_path):
     base_model = save_tiny_encoder(tmp_path / "base")
     model = AutoModelForSequenceClassification.from_pretrained(base_model)
-    model.classifier.bias.data[LABELS.index("positive")] = 100
+    model.classifier.bias.data[AFRISENTI_LABELS.index("positive")] = 100
     model.save_pretrained(base_model)
     assert "no better than" in invoke_train(tmp_path / "model", "--model", base_model, "--epochs=1")
     gold_labels = [document["label"] for document in load_split("tso", "dev")]
@@ -58,7 +58,7 @@ def test_placeholder_output_skips_language_finished_in_format_1(tmp_path):
         1,
         FORMAT_VERSION,
     ]
-    train_ngram_model(tmp_path / "@lang", "--force", languages="arq,tso")
+    train_ngram_model(tmp_path / "@lang", "--force", languages="swa,tso")
     assert read_recipe(tmp_path / "tso")["format"] == FORMAT_VERSION
 
 
@@ -85,6 +85,7 @@ def test_limit_that_removes_label_raises_error(official_data, tmp_path):
         ("xho", "", "'xho'"),
         (None, "", "--languages, --train-file or both"),
         ("tso", "--dev-file dev.csv", "require --train-file"),
+        ("tso", "--labels a,b", "require --train-file"),
         ("tso", "--text-column body", "require --train-file"),
         (None, "--train-file {base}/missing.csv", "missing.csv"),
         ("tso", "--method ngram --epochs 2", "--epochs requires --method full or lora"),

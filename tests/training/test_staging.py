@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 from filelock import FileLock
 from training_commands import invoke_train, read_recipe, train_ngram_model
 
 from afrisenti_tasks import AfriSentiError
+from afrisenti_tasks.training import staging
 from afrisenti_tasks.training.config import TrainingConfig
 from afrisenti_tasks.training.run import train_models
 
@@ -61,25 +64,40 @@ def test_concurrent_run_with_same_output_raises_error(tmp_path):
         train_ngram_model(tmp_path / "model")
 
 
-@pytest.mark.parametrize(
-    "names", [["recipe.json", "model/"], ["recipe.json"], ["recipe.json.tmp"], ["model/"]], ids=str
-)
-def test_staging_directory_of_killed_run_does_not_block_training(tmp_path, names):
-    create_empty_paths(tmp_path / "model.unfinished", names)
+def test_run_succeeds_where_held_lock_file_cannot_be_deleted(tmp_path, monkeypatch):
+    def unlink_as_on_windows(path, **options):
+        if path.suffix == ".lock":
+            raise PermissionError(13, "The file is being used by another process", str(path))
+        unlink(path, **options)
+
+    unlink = Path.unlink
+    monkeypatch.setattr(Path, "unlink", unlink_as_on_windows)
     assert read_recipe(train_ngram_model(tmp_path / "model"))["train_tweets"] == 90
-    assert list_names(tmp_path) == ["model"]
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        ["model.unfinished/recipe.json", "model.unfinished/task/checkpoint-3/model.safetensors"],
-        ["model/recipe.json", "model/ngrams.json"],
-    ],
-    ids=["checkpoint", "finished"],
-)
-def test_weights_with_empty_recipe_file_are_replaced_only_with_force(tmp_path, names):
-    create_empty_paths(tmp_path, names)
+def test_run_interrupted_while_writing_its_settings_leaves_nothing(tmp_path, monkeypatch):
+    def truncate_and_interrupt(directory, _):
+        (directory / "recipe.json").touch()
+        assert not (tmp_path / "model.unfinished").exists()  # which a killed process would leave
+        raise InterruptedError
+
+    monkeypatch.setattr(staging, "write_recipe_file", truncate_and_interrupt)
+    with pytest.raises(InterruptedError):
+        train_ngram_model(tmp_path / "model")
+    assert list_names(tmp_path) == []
+
+
+def test_staging_directory_of_killed_run_does_not_block_training(tmp_path):
+    recipe_path = train_ngram_model(tmp_path / "model") / "recipe.json"
+    create_empty_paths(tmp_path / "new.unfinished", ["model/config.json"])
+    recipe_path.rename(tmp_path / "new.unfinished/recipe.json")
+    assert "config.json" not in list_names(train_ngram_model(tmp_path / "new"))
+    assert sorted(list_names(tmp_path)) == ["model", "new"]
+
+
+def test_unfinished_run_with_other_settings_is_discarded_only_with_force(tmp_path):
+    create_empty_paths(tmp_path / "model.unfinished", ["task/checkpoint-3/model.safetensors"])
+    (tmp_path / "model.unfinished/recipe.json").write_text('{"format": 4, "recipe": {}}', "utf-8")
     with pytest.raises(AfriSentiError, match="--force"):
         train_ngram_model(tmp_path / "model")
     assert read_recipe(train_ngram_model(tmp_path / "model", "--force"))["train_tweets"] == 90
