@@ -1,5 +1,6 @@
 """Models with random weights in the shapes of published models. They run at the same speed."""
 
+import re
 from typing import Any
 
 import torch
@@ -67,3 +68,22 @@ def build_random_model(
     with torch.device(device):
         config = AutoConfig.for_model(**settings | overrides)
         return AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+
+
+def script_countdown(model: Any, tokenizer: Any, length: int) -> list[str]:
+    """Set the embeddings so that `model` follows each returned word with the next, and then stops.
+
+    The last word of a prompt then determines the length of its response, in any backend.
+    """
+    texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+    tokens = [token for token, text in enumerate(texts) if re.fullmatch(" [a-z]{4,}", text)][
+        :length
+    ]
+    embeddings = model.get_input_embeddings().weight.data.normal_()
+    output_weights = torch.randn_like(embeddings) / 10
+    output_weights[[*tokens[1:], tokenizer.eos_token_id]] = embeddings[tokens] / 10
+    model.get_output_embeddings().weight = torch.nn.Parameter(output_weights)
+    model.all_tied_weights_keys, model.config.tie_word_embeddings = {}, False
+    embeddings *= 100  # outweighs what the random layers add
+    model.generation_config.eos_token_id = tokenizer.eos_token_id
+    return [texts[token] for token in tokens]

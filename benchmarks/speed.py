@@ -7,6 +7,7 @@ import multiprocessing
 import re
 import time
 from concurrent.futures import ProcessPoolExecutor
+from copy import copy
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -16,7 +17,7 @@ import numpy as np
 import torch
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
-from model_shapes import build_random_model
+from model_shapes import build_random_model, script_countdown
 from more_itertools import chunked, flatten, map_reduce
 from transformers import AutoTokenizer
 
@@ -25,53 +26,59 @@ from afrisenti_tasks.backends.hf_fast.sequences import count_shared_tokens
 from afrisenti_tasks.backends.hf_fast.tokenization import encode_prompts
 from afrisenti_tasks.benchmark.languages import LANGUAGES
 from afrisenti_tasks.compat.registration import TASK_DIRECTORY
-from afrisenti_tasks.utils.hardware import resolve_device
 
+ALL_LANGUAGES = tuple(LANGUAGES)
 SIX_LANGUAGES = ("amh", "tir", "hau", "pcm", "swa", "yor")
+TWO_LANGUAGES = ("amh", "hau")
+RESPONSE_LENGTH_RANGE = (50, 2000)
 
 
 class Workload(NamedTuple):
-    """One row of the results.
+    """One row of the results."""
 
-    Attributes:
-        shape: A key of `model_shapes.SHAPES`.
-        shots: The number of shots.
-        languages: The languages whose test sets are scored.
-        limit: The number of tweets per language, or `None` for all.
-        sample_size: The minimum number of tweets on which `hf` is timed. With 0, the reference is
-            the tokenizer instead of `hf`.
-        layer_count: The number of layers to keep, or `None` for all.
-        task_prefix: `afrisenti` for likelihoods, `afrisenti_gen` for generation.
-    """
-
-    shape: str
+    shape: str  # a key of `model_shapes.SHAPES`
     shots: int
-    languages: tuple[str, ...] = tuple(LANGUAGES)
-    limit: int | None = None
-    sample_size: int = 512
+    languages: tuple[str, ...]
+    limit: int | None  # tweets per language
+    sample_size: int  # the number of tweets on which `hf` is timed; 0 times the tokenizer instead
+    batch_sizes: tuple[int, ...] = (1, 4)  # of `hf`, whose fastest counts
     layer_count: int | None = None
-    task_prefix: str = "afrisenti"
+    generation: dict[str, Any] | None = None  # the settings, or `None` for likelihoods
+    varies_lengths: bool = False
+
+
+def build_generation_workloads(name: str, base: Workload, greedy_limit: int) -> dict[str, Workload]:
+    """Return the greedy, the sampled and the variable-length row of `base`."""
+    sampling = {"do_sample": True, "temperature": 0.6, "top_k": 20}
+    return {
+        f"{name}-greedy": base._replace(generation={"max_gen_toks": greedy_limit}),
+        f"{name}-sampled": base._replace(generation=sampling | {"max_gen_toks": 200}),
+        f"{name}-varied": base._replace(
+            generation=sampling | {"max_gen_toks": 2048}, varies_lengths=True
+        ),
+    }
 
 
 CPU_WORKLOADS = {
-    "host-6": Workload("width-8", 6, sample_size=0),
-    "smollm2-0": Workload("smollm2-135m", 0, SIX_LANGUAGES, 50, 64),
+    "host-6": Workload("width-8", 6, ALL_LANGUAGES, None, 0),
+    "smollm2-0": Workload("smollm2-135m", 0, SIX_LANGUAGES, 50, 64, (1, 4, 16)),
     "smollm2-6": Workload("smollm2-135m", 6, SIX_LANGUAGES, 100, 12),
-    "smollm2-gen-6": Workload("smollm2-135m", 6, ("amh", "hau"), 32, 4, 6, "afrisenti_gen"),
-    "gemma3-6": Workload("gemma3-1b", 6, ("amh", "hau"), 60, 6, layer_count=6),
-    "qwen3.5-6": Workload("qwen3.5-0.8b", 6, ("amh", "hau"), 60, 6, layer_count=4),
-    "gpt-oss-6": Workload("gpt-oss-20b", 6, ("amh", "hau"), 50, 4, layer_count=2),
-}
-GPU_WORKLOADS = {
-    "llama-1b-0": Workload("llama-1b", 0, sample_size=2048),
-    "llama-1b-6": Workload("llama-1b", 6),
-    "llama-8b-0": Workload("llama-8b", 0, sample_size=1024),
-    "llama-8b-6": Workload("llama-8b", 6, sample_size=256),
-    "llama-1b-gen-6": Workload("llama-1b", 6, ("amh", "hau"), 1000, task_prefix="afrisenti_gen"),
-    "llama-8b-gen-6": Workload(
-        "llama-8b", 6, ("amh", "hau"), 1000, 256, task_prefix="afrisenti_gen"
+    "gemma3-6": Workload("gemma3-1b", 6, TWO_LANGUAGES, 60, 6, layer_count=6),
+    "qwen3.5-6": Workload("qwen3.5-0.8b", 6, TWO_LANGUAGES, 60, 6, layer_count=4),
+    "gpt-oss-6": Workload("gpt-oss-20b", 6, TWO_LANGUAGES, 50, 4, (1,), layer_count=2),
+    **build_generation_workloads(
+        "smollm2", Workload("smollm2-135m", 7, TWO_LANGUAGES, 12, 24, (1, 12, 24), 4), 900
     ),
 }
+GPU_WORKLOADS = {}
+for shape in ("llama-1b", "llama-8b", "gemma3-1b", "qwen3.5-0.8b", "gpt-oss-20b"):
+    GPU_WORKLOADS |= {
+        f"{shape}-0": Workload(shape, 0, SIX_LANGUAGES, 700, 1024, (32, 128)),
+        f"{shape}-6": Workload(shape, 6, SIX_LANGUAGES, 700, 96, (4, 16)),
+        **build_generation_workloads(
+            shape, Workload(shape, 6, TWO_LANGUAGES, 512, 256, (128, 256)), 128
+        ),
+    }
 WORKLOADS = CPU_WORKLOADS | GPU_WORKLOADS
 
 
@@ -85,14 +92,28 @@ class Measurement(NamedTuple):
 
 def build_requests(workload: Workload) -> list[Any]:
     """Return the requests of the tasks in `workload`."""
-    names = [f"{workload.task_prefix}_{language}" for language in workload.languages]
+    task_prefix = "afrisenti_gen" if workload.generation else "afrisenti"
+    names = [f"{task_prefix}_{language}" for language in workload.languages]
     manager = TaskManager(include_path=TASK_DIRECTORY, include_defaults=False)
     requests = []
     for task in manager.load(names)["tasks"].values():
         task.set_config("num_fewshot", workload.shots)
         task.build_all_requests(limit=workload.limit)
         requests += task.instances
+    if workload.generation:
+        for request in requests:
+            request.arguments = (request.args[0], {"until": []} | workload.generation)
     return requests
+
+
+def vary_response_lengths(model: Any, tokenizer: Any, requests: list[Any]) -> None:
+    """Make the responses end at lengths that are evenly spaced on a logarithmic scale."""
+    words = script_countdown(model, tokenizer, RESPONSE_LENGTH_RANGE[1])
+    lengths = np.geomspace(*RESPONSE_LENGTH_RANGE, len(requests)).round().astype(int)
+    for request, length in zip(
+        requests, np.random.default_rng(0).permutation(lengths), strict=True
+    ):
+        request.arguments = (request.args[0].rstrip() + words[-length], request.args[1])
 
 
 def measure_backend(backend: HFLM, requests: list[Any]) -> Measurement:
@@ -122,24 +143,6 @@ def sample_batches(tweets: list[list[Any]], batch_size: int, batch_count: int) -
     stride = len(tweets) // batch_count
     starts = np.arange(batch_count) * len(tweets) // batch_count + max(0, stride - batch_size) // 2
     return [tweet for start in starts for tweet in tweets[start : start + batch_size]]
-
-
-def find_best_batch_size(backend: HFLM, tweets: list[list[Any]], sizes: list[int]) -> int:
-    """Try increasing `sizes` on tweets of median length, until one gains less than 3%."""
-    seconds_by_size: dict[int, float] = {}
-    for size in sizes:
-        backend.batch_size_per_gpu = size
-        sample = sample_batches(tweets, size, 1)
-        try:
-            seconds = measure_backend(backend, list(flatten(sample))).seconds / len(sample)
-        except torch.OutOfMemoryError:
-            break
-        print(f"  hf at batch size {size}: {seconds * 1000:.1f} ms per tweet")
-        best_seconds = min(seconds_by_size.values(), default=float("inf"))
-        seconds_by_size[size] = seconds
-        if seconds > 0.97 * best_seconds:
-            break
-    return min(seconds_by_size, key=seconds_by_size.__getitem__)
 
 
 def measure_matmul_rate(device: str, dtype: torch.dtype) -> float:
@@ -191,6 +194,41 @@ def compare_with_tokenizer(backend: FastHFLM, requests: list[Any]) -> None:
     )
 
 
+def compare_with_hf(backend: FastHFLM, requests: list[Any], workload: Workload) -> None:
+    """Print the time of `backend`, and that of `hf` at each batch size of `workload`."""
+    by_prompt = map_reduce(requests, lambda request: request.args[0])
+    tokens = dict(zip(by_prompt, encode_prompts(backend, list(by_prompt)), strict=True))
+    tweets = [by_prompt[prompt] for prompt in sorted(tokens, key=lambda p: len(tokens[p]))]
+    model, reference = backend.model, HFLM(backend.model, tokenizer=backend.tokenizer)
+    warm_up_request = copy(requests[0])
+    if workload.generation:
+        warm_up_request.arguments = (requests[0].args[0], workload.generation | {"max_gen_toks": 2})
+    for candidate in (backend, reference):
+        measure_backend(candidate, [warm_up_request])
+
+    fast = measure_backend(backend, requests)
+    print(f"  hf-fast: {len(tweets)} tweets in {fast.seconds:.1f} s, {fast.peak_gigabytes:.2f} GB")
+    if not workload.generation and model.config.model_type == "llama":
+        rate = measure_matmul_rate(model.device.type, model.dtype)
+        print_utilization(model, list(tokens.values()), fast.seconds, rate)
+    results = dict(zip(map(id, requests), fast.results, strict=True))
+    for size in workload.batch_sizes:
+        reference.batch_size_per_gpu = size
+        sample = sample_batches(tweets, size, workload.sample_size // size)
+        try:
+            slow = measure_backend(reference, list(flatten(sample)))
+        except torch.OutOfMemoryError:
+            print(f"  hf at batch size {size}: out of memory")
+            break
+        slow_seconds = slow.seconds * len(tweets) / len(sample)
+        disagreement = format_disagreement(slow.results, [results[id(r)] for r in flatten(sample)])
+        print(
+            f"  hf at batch size {size}: {len(sample)} tweets in {slow.seconds:.1f} s "
+            f"({slow_seconds:.1f} s for all), {slow.peak_gigabytes:.2f} GB; "
+            f"speedup {slow_seconds / fast.seconds:.2f}x; {disagreement}"
+        )
+
+
 def run_workload(workload: Workload, options: argparse.Namespace) -> None:
     """Measure `workload` under the command-line `options`, and print the results."""
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
@@ -200,55 +238,32 @@ def run_workload(workload: Workload, options: argparse.Namespace) -> None:
     model = build_random_model(
         workload.shape, workload.layer_count, len(tokenizer), options.device, dtype
     )
+    if workload.varies_lengths:
+        vary_response_lengths(model, tokenizer, requests)
     backend = FastHFLM(model, tokenizer=tokenizer)
-    if not workload.sample_size:
+    if workload.sample_size:
+        compare_with_hf(backend, requests, workload)
+    else:
         compare_with_tokenizer(backend, requests)
-        return
-    rate = measure_matmul_rate(options.device, dtype)
-    by_prompt = map_reduce(requests, lambda request: request.args[0])
-    tokens = dict(zip(by_prompt, encode_prompts(backend, list(by_prompt)), strict=True))
-    tweets = [by_prompt[prompt] for prompt in sorted(tokens, key=lambda p: len(tokens[p]))]
-
-    fast = measure_backend(backend, requests)
-    print(f"  hf-fast: {len(tweets)} tweets in {fast.seconds:.1f} s, {fast.peak_gigabytes:.2f} GB")
-    if workload.task_prefix == "afrisenti" and model.config.model_type == "llama":
-        print_utilization(model, list(tokens.values()), fast.seconds, rate)
-
-    reference = HFLM(model, tokenizer=tokenizer)
-    measure_backend(reference, tweets[0])  # excludes one-time initialization
-    size = find_best_batch_size(reference, tweets, options.batch_sizes)
-    reference.batch_size_per_gpu = size
-    sample = sample_batches(tweets, size, max(2, workload.sample_size // size))
-    slow = measure_backend(reference, list(flatten(sample)))
-    slow_seconds = slow.seconds * len(tweets) / len(sample)
-    print(
-        f"  hf at batch size {size}: {len(sample)} tweets in {slow.seconds:.1f} s "
-        f"({slow_seconds:.0f} s for all), {slow.peak_gigabytes:.2f} GB"
-    )
-    results = dict(zip(map(id, requests), fast.results, strict=True))
-    disagreement = format_disagreement(slow.results, [results[id(r)] for r in flatten(sample)])
-    print(f"  speedup {slow_seconds / fast.seconds:.2f}x; {disagreement}")
 
 
 def main() -> None:
     """Run each selected workload in a separate process, so that none profits from another."""
+    default_device = "cuda" if torch.cuda.is_available() else "cpu"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=WORKLOADS, help="default: all for the device")
-    parser.add_argument("--device", type=resolve_device, default="cuda")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default=default_device)
     parser.add_argument("--languages", nargs="+", choices=LANGUAGES, help="default: per row")
     parser.add_argument("--limit", type=int, help="tweets per language; default: per row")
-    parser.add_argument("--batch-sizes", nargs="+", type=int, help="the sizes to try for hf")
+    parser.add_argument("--batch-sizes", nargs="*", type=int, help="of hf; default: per row")
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     options = parser.parse_args()
-    is_cpu = options.device == "cpu"
-    options.batch_sizes = options.batch_sizes or ([1, 4, 16] if is_cpu else [16, 64, 128, 256, 512])
+    overrides = {name: getattr(options, name) for name in ("languages", "limit", "batch_sizes")}
+    overrides = {name: value for name, value in overrides.items() if value is not None}
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["__main__"])
-    for name in options.rows or (CPU_WORKLOADS if is_cpu else GPU_WORKLOADS):
-        workload = WORKLOADS[name]
-        workload = workload._replace(
-            languages=options.languages or workload.languages, limit=options.limit or workload.limit
-        )
+    for name in options.rows or (CPU_WORKLOADS if options.device == "cpu" else GPU_WORKLOADS):
+        workload = WORKLOADS[name]._replace(**overrides)
         print(name, flush=True)
         with ProcessPoolExecutor(1, context) as executor:
             executor.submit(run_workload, workload, options).result()

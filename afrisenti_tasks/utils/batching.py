@@ -11,14 +11,7 @@ def iter_padded_batches(
 ) -> Iterator[list[Item]]:
     """Group items of similar length into batches, longest first.
 
-    Args:
-        items: The items to group.
-        get_length: Returns the token count of an item.
-        max_batch_tokens: The maximum token count of a batch after padding. A longer item forms
-            a batch by itself.
-
-    Yields:
-        Batches that together contain every item once.
+    A batch holds at most `max_batch_tokens` after padding, unless it is a single longer item.
     """
     sorted_items = sorted(items, key=get_length, reverse=True)
     start = 0

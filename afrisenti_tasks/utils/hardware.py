@@ -1,11 +1,13 @@
-"""Device selection and CPU-specific performance settings."""
+"""Device selection, device memory and CPU-specific performance settings."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
+import psutil
 import torch
+from numpy.typing import NDArray
 from torch.nn.functional import linear, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
@@ -15,17 +17,34 @@ CPU_HAS_BFLOAT16 = bool(CPU.get("avx512_bf16") or CPU.get("amx_bf16"))
 
 
 def resolve_device(requested: str) -> str:
-    """Return the device to load a model on.
+    """Return `requested`, unless it is CUDA on a machine without it: then a Mac's GPU or the CPU.
 
-    lm-eval requests CUDA by default, also on a machine that has no GPU.
-
-    Args:
-        requested: A torch device name, such as `cuda:0`.
-
-    Returns:
-        `cpu` if `requested` is a CUDA device and CUDA is unavailable, otherwise `requested`.
+    lm-eval requests CUDA by default on every machine.
     """
-    return "cpu" if requested.startswith("cuda") and not torch.cuda.is_available() else requested
+    if requested.startswith("cuda") and not torch.cuda.is_available():
+        return "mps" if torch.backends.mps.is_available() else "cpu"
+    return requested
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Return whether a GPU raised `error` for lack of memory. MPS has no exception class for it."""
+    return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
+
+
+def measure_free_memory(device: torch.device) -> int:
+    """Return the number of bytes that torch can still allocate on `device`."""
+    if device.type != "cuda":
+        return int(psutil.virtual_memory().available)
+    reusable_bytes = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + reusable_bytes
+
+
+def copy_to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """Copy `array` to `device`. On CUDA the copy does not wait for queued kernels."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def get_default_batch_tokens(device: torch.device) -> int:

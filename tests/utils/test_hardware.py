@@ -14,9 +14,16 @@ def test_float32_products_round_like_the_bfloat16_kernel():
 
 
 @pytest.mark.parametrize(
-    ("requested", "has_cuda", "expected"),
-    [("cuda:0", False, "cpu"), ("cuda:1", True, "cuda:1"), ("mps", False, "mps")],
+    ("requested", "available", "expected"),
+    [
+        ("cuda:0", None, "cpu"),
+        ("cuda:0", "mps", "mps"),
+        ("cuda:1", "cuda", "cuda:1"),
+        ("cpu", "mps", "cpu"),
+        ("mps", None, "mps"),
+    ],
 )
-def test_only_unavailable_cuda_resolves_to_the_cpu(requested, has_cuda, expected, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_cuda)
+def test_only_unavailable_cuda_is_replaced(requested, available, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: available == "cuda")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: available == "mps")
     assert resolve_device(requested) == expected

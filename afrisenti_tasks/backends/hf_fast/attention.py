@@ -18,64 +18,37 @@ from afrisenti_tasks.backends.hf_fast.engine import UnsupportedModelError
 from afrisenti_tasks.backends.hf_fast.kernels import (
     AttentionOptions,
     PartialAttention,
-    Segments,
     attend_dense,
-    attend_dense_flash,
     build_mask,
-    can_use_flash,
     merge_attention,
 )
+from afrisenti_tasks.backends.hf_fast.segments import KeysAndValues, SequenceAttention
+from afrisenti_tasks.backends.hf_fast.sequences import IntArray
 
 _IMPLEMENTATION_NAME = "afrisenti_packed"
 # Tensors that models pass to every attention function, and that do not affect its result.
 _IGNORED_ARGUMENTS = ("position_ids", "cache_position")
 
 
-class KeyValueStore:
-    """The keys and values of each layer. A slot is a row index and holds one token."""
+@dataclass(eq=False)
+class Prefix:
+    """Tokens with which several sequences start, and their keys and values."""
 
-    def __init__(self) -> None:
-        self.layers: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def write(self, layer_index: int, first_slot: int, key: Tensor, value: Tensor) -> None:
-        """Store `key` and `value` from `first_slot` on. Later slots become invalid."""
-        end_slot = first_slot + len(key)
-        keys, values = self.layers.get(layer_index, (key[:0], value[:0]))
-        if len(keys) < end_slot:
-            capacity = end_slot * 5 // 4
-            keys, values = (
-                torch.cat([old[:first_slot], old.new_empty(capacity - first_slot, *old.shape[1:])])
-                for old in (keys, values)
-            )
-            self.layers[layer_index] = keys, values
-        keys[first_slot:end_slot] = key
-        values[first_slot:end_slot] = value
+    tokens: IntArray
+    layers: KeysAndValues
 
 
 @dataclass
 class ForwardPassState:
-    """What the attention of every layer needs to know about one forward pass.
+    """What the attention of every layer needs to know about one forward pass."""
 
-    Attributes:
-        store: The keys and values of earlier passes. The first slots hold the prefix.
-        prefix_length: The number of tokens that precede every sequence.
-        segments: The keys that each token attends to after the prefix.
-        positions: The position of each token in its sequence, including the prefix.
-        max_position: The maximum of `positions`.
-        first_slot: The slot in which this pass starts to store its tokens. With `None` nothing is
-            stored, and the slots in `segments` are indices of this pass's tokens.
-        layer_count: The number of attention calls so far.
-        prefix_masks: The mask over the visible part of the prefix, by window size.
-    """
-
-    store: KeyValueStore
-    prefix_length: int
-    segments: Segments
-    positions: Tensor
+    sequences: SequenceAttention
+    prefixes: list[tuple[Prefix, slice]]  # each prefix, and the tokens of the pass that follow it
+    positions: Tensor  # the position of each token in its sequence, including the prefix
     max_position: int
-    first_slot: int | None
+    new_layers: KeysAndValues | None  # receives the keys and values of the pass
     layer_count: int = 0
-    prefix_masks: dict[int, Tensor] = field(default_factory=dict)
+    prefix_masks: dict[tuple[int, int], tuple[Tensor, Tensor]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -122,18 +95,16 @@ def _attend_packed(
         window = None
     options = AttentionOptions(scaling or width**-0.5, softcap, window)
 
-    if state.first_slot is not None:
-        state.store.write(layer_index, state.first_slot, key, value)
-        key, value = state.store.layers[layer_index]
-    use_flash = can_use_flash(query, options)
-    attend_segments = state.segments.attend_flash if use_flash else state.segments.attend_padded
-    segment_part = attend_segments(query, key, value, options)
-    output, log_sum_exp = segment_part
-    if state.prefix_length:
-        prefix_part = _attend_prefix(query, state, layer_index, options, use_flash)
-        output = merge_attention(segment_part, prefix_part)
-        if s_aux is not None:
-            log_sum_exp = torch.logaddexp(log_sum_exp, prefix_part.log_sum_exp)
+    if state.new_layers is not None:
+        state.new_layers.append((key, value))
+    output, log_sum_exp = state.sequences.attend(layer_index, query, key, value, options)
+    for prefix, tokens in state.prefixes:
+        if len(prefix.tokens):
+            own_part = PartialAttention(output[tokens], log_sum_exp[tokens])
+            prefix_part = _attend_prefix(query, prefix.layers[layer_index], tokens, state, options)
+            merge_attention(own_part, prefix_part)
+            if s_aux is not None:
+                log_sum_exp[tokens] = own_part.log_sum_exp.logaddexp(prefix_part.log_sum_exp)
     if s_aux is not None:  # attention sinks: one additional score per head, with a value of zero
         output *= (log_sum_exp - s_aux).sigmoid_()[..., None]
     return output[None, ..., :value_width].contiguous(), None
@@ -141,26 +112,26 @@ def _attend_packed(
 
 def _attend_prefix(
     query: Tensor,
+    layer: tuple[Tensor, Tensor],
+    tokens: slice,
     state: ForwardPassState,
-    layer_index: int,
     options: AttentionOptions,
-    use_flash: bool,
 ) -> PartialAttention:
-    end, window = state.prefix_length, options.window
+    end, window = len(layer[0]), options.window
     start = 0 if window is None else max(0, end - window)
-    key, value = (part[start:end] for part in state.store.layers[layer_index])
-    if window is not None and window not in state.prefix_masks:
-        # A query whose window ends after the prefix keeps one key, which avoids a NaN.
-        first_visible = (state.positions - window + 1).clamp(max=end - 1)
+    key, value = (part[None, start:] for part in layer)
+    if window is None:
+        output, log_sum_exp = attend_dense(query[None, tokens], key, value, None, options)
+        return PartialAttention(output[0], log_sum_exp[0])
+    if (window, tokens.start) not in state.prefix_masks:
+        first_visible = state.positions[tokens, None] - window + 1
         key_positions = torch.arange(start, end, device=first_visible.device)
-        state.prefix_masks[window] = build_mask(key_positions >= first_visible[None, :, None])
-    mask = None if window is None else state.prefix_masks[window]
-    attend = attend_dense_flash if use_flash else attend_dense
-    output, log_sum_exp = attend(query[None], key[None], value[None], mask, options)
-    if window is not None:
-        is_past_prefix = (state.positions - window + 1 >= end).to(query.device)
-        log_sum_exp = log_sum_exp.masked_fill(is_past_prefix[:, None], -torch.inf)
-    return PartialAttention(output[0], log_sum_exp[0])
+        # A query whose window starts after the prefix keeps one key, which avoids a NaN.
+        mask = build_mask(key_positions >= first_visible.clamp(max=end - 1))[None]
+        state.prefix_masks[window, tokens.start] = mask, build_mask(first_visible < end)
+    mask, query_mask = state.prefix_masks[window, tokens.start]
+    output, log_sum_exp = attend_dense(query[None, tokens], key, value, mask, options)
+    return PartialAttention(output[0], log_sum_exp[0] + query_mask.to(query.device))
 
 
 AttentionInterface.register(_IMPLEMENTATION_NAME, _attend_packed)

@@ -1,51 +1,45 @@
 """`--model hf-fast`: lm-eval's `hf` backend with prefix reuse and batches sized in tokens."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
+from copy import deepcopy
+from functools import cached_property, partial
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import torch
 from lm_eval.models.huggingface import HFLM
-from more_itertools import chunked, map_reduce
+from more_itertools import chunked, consume, map_reduce
 from tqdm import tqdm
 
-from afrisenti_tasks.backends.hf_fast.engine import CausalEngine, Engine, UnsupportedModelError
-from afrisenti_tasks.backends.hf_fast.generation import (
-    EXPECTED_RESPONSE_TOKENS,
-    GenerationSettings,
-    GreedyGenerator,
-    decode_response,
-    resolve_settings,
-)
+from afrisenti_tasks.backends.hf_fast import loading
+from afrisenti_tasks.backends.hf_fast.engine import Engine, UnsupportedModelError
+from afrisenti_tasks.backends.hf_fast.generation import ResponseGenerator
 from afrisenti_tasks.backends.hf_fast.likelihood import iter_likelihoods
-from afrisenti_tasks.backends.hf_fast.loading import disable_weight_retying
 from afrisenti_tasks.backends.hf_fast.logits import override_output_layer
+from afrisenti_tasks.backends.hf_fast.sampling import GenerationSettings
 from afrisenti_tasks.backends.hf_fast.selection import (
     PROBE_TEXT,
     get_max_exact_length,
     select_engine,
 )
-from afrisenti_tasks.backends.hf_fast.seq2seq import Seq2SeqEngine
-from afrisenti_tasks.backends.hf_fast.sequences import IntArray, Query
+from afrisenti_tasks.backends.hf_fast.sequences import Query, Row
 from afrisenti_tasks.backends.hf_fast.tokenization import QueryEncoder, encode_prompts
 from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.utils import hardware
 from afrisenti_tasks.utils.batching import iter_padded_batches
-from afrisenti_tasks.utils.hardware import (
-    get_default_batch_tokens,
-    raise_malloc_threshold,
-    resolve_device,
-    select_matmul_mode,
-)
 
 logger = logging.getLogger("lm_eval.afrisenti")
 
 # Prompts are tokenized in chunks of this size, so that memory does not grow with the test set.
 _PROMPTS_PER_CHUNK = 2048
 _MIN_BATCH_TOKENS = 64
+# The fallback sizes its batches for responses of this length, however high the token limit is.
+_EXPECTED_RESPONSE_TOKENS = 128
 
 # Requests by their index in the caller's list, and results with those indices.
 _Requests = Mapping[int, Any]
@@ -56,56 +50,54 @@ class FastHFLM(HFLM):
     """A replacement for `HFLM` that computes each shared prefix once.
 
     Args:
-        *args: The positional arguments of `HFLM`.
+        pretrained: A checkpoint, or a model in memory, which may be a PEFT model in training.
+            Such a model is left as it was after every call.
         batch_tokens: The number of tokens per forward pass. The default depends on the device.
             It is halved whenever the device runs out of memory.
         **kwargs: The keyword arguments of `HFLM`.
-
-    Attributes:
-        engine_class: The engine that runs the model, or `None` if only `HFLM` supports it.
     """
 
     batch_size_per_gpu: int | str
 
-    def __init__(self, *args: Any, batch_tokens: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, pretrained: Any, *args: Any, batch_tokens: int | None = None, **kwargs: Any
+    ) -> None:
         if batch_tokens is not None and not (type(batch_tokens) is int and batch_tokens > 0):
             raise AfriSentiError(f"batch_tokens must be a positive integer, got {batch_tokens!r}.")
-        kwargs["device"] = resolve_device(kwargs.get("device") or "cuda")
-        with disable_weight_retying():
-            super().__init__(*args, **kwargs)
-        raise_malloc_threshold()
-        self.batch_tokens = batch_tokens or get_default_batch_tokens(self.device)
+        kwargs["device"] = hardware.resolve_device(kwargs.get("device") or "cuda")
+        if getattr(kwargs.get("tokenizer"), "pad_token", "") is None:
+            kwargs["tokenizer"] = deepcopy(kwargs["tokenizer"])  # `HFLM` sets its padding token
+        with loading.protect_model(pretrained):
+            super().__init__(pretrained, *args, **kwargs)
+        hardware.raise_malloc_threshold()
+        self.batch_tokens = batch_tokens or hardware.get_default_batch_tokens(self.device)
         self._is_causal = self.backend == "causal"
         self._max_exact_length = get_max_exact_length(self.model)
         self._logged_fallback_reasons: set[str] = set()
-        self.engine_class: type[Engine] | None = None
+        self.engine_class: type[Engine] | None = None  # `None` if only `HFLM` supports the model
         probe_tokens = np.array(self.tok_encode(PROBE_TEXT))
-        dtype = self.mixed_precision_dtype or self.model.dtype
         try:
             with self._configure_inference():
-                self.engine_class = select_engine(self.model, self._is_causal, probe_tokens, dtype)
+                selection = select_engine(self.model, self._is_causal, probe_tokens)
+            self.engine_class, self._token_bytes = selection
         except UnsupportedModelError as error:
             self._warn_fallback_once(str(error))
 
     def loglikelihood(self, requests: list[Any], disable_tqdm: bool = False) -> list[Any]:
-        """Return the log-likelihood of each continuation, and whether it is the greedy choice.
-
-        Args:
-            requests: lm-eval instances whose arguments are a context and a continuation.
-            disable_tqdm: Whether to hide the progress bar.
-        """
+        """Return the log-likelihood of each continuation, and whether it is the greedy choice."""
         if self.enable_thinking:  # `HFLM` raises the error for this combination
             return list(super().loglikelihood(requests, disable_tqdm))
         return self._run_requests("loglikelihood", self._iter_likelihoods, requests, disable_tqdm)
 
     def generate_until(self, requests: list[Any], disable_tqdm: bool = False) -> list[str]:
-        """Return the response to each request, as `GeneratedText` unless `HFLM` generated it.
+        """Return the response to each request, as `GeneratedText` unless `HFLM` generated it."""
+        iter_results = partial(self._iter_responses, _derive_seeds(requests))
+        return self._run_requests("generate_until", iter_results, requests, disable_tqdm)
 
-        Args:
-            requests: lm-eval instances whose arguments are a prompt and generation settings.
-            disable_tqdm: Whether to hide the progress bar.
-        """
-        return self._run_requests("generate_until", self._iter_responses, requests, disable_tqdm)
+    def loglikelihood_rolling(self, requests: list[Any], disable_tqdm: bool = False) -> list[float]:
+        """Return the log-likelihood of each text, as `HFLM` computes it."""
+        with loading.use_evaluation_mode(self.model):
+            return list(super().loglikelihood_rolling(requests, disable_tqdm))
 
     def _run_requests(
         self,
@@ -129,8 +121,10 @@ class FastHFLM(HFLM):
                             results[index] = result
                             self.cache_hook.add_partial(request_type, requests[index].args, result)
                             progress_bar.update()
-                except torch.OutOfMemoryError:
-                    if self.batch_tokens <= _MIN_BATCH_TOKENS:
+                except RuntimeError as error:
+                    if self.batch_tokens <= _MIN_BATCH_TOKENS or not hardware.is_out_of_memory(
+                        error
+                    ):
                         raise
                     self.batch_tokens //= 2
                     logger.warning(
@@ -139,7 +133,9 @@ class FastHFLM(HFLM):
         return [results[index] for index in range(len(requests))]
 
     def _create_engine(self) -> Engine | None:
-        return self.engine_class(self.model, self.batch_tokens) if self.engine_class else None
+        return self.engine_class and self.engine_class(
+            self.model, self.batch_tokens, self._token_bytes
+        )
 
     def _iter_likelihoods(self, requests: _Requests) -> _Results:
         encoder = QueryEncoder(self)
@@ -182,64 +178,62 @@ class FastHFLM(HFLM):
             indices = [index for query in batch for index in query.request_indices]
             yield from zip(indices, results, strict=True)
 
-    def _iter_responses(self, requests: _Requests) -> _Results:
-        truncated_count = 0
-        engine = self._create_engine()
+    def _iter_responses(self, seeds: Sequence[str], requests: _Requests) -> _Results:
         for indices in map_reduce(requests, lambda index: repr(requests[index].args[1])).values():
-            settings = resolve_settings(self, requests[indices[0]].args[1])
-            max_prompt_length = self.max_length - (settings.max_gen_toks if self._is_causal else 0)
-            if max_prompt_length <= 0:
-                raise AfriSentiError(
-                    f"max_gen_toks must be less than the model's max_length of {self.max_length}, "
-                    f"got {settings.max_gen_toks}."
-                )
             indices.sort(key=lambda index: requests[index].args[0])
-            for chunk in chunked(indices, _PROMPTS_PER_CHUNK):
-                encoded = encode_prompts(self, [requests[index].args[0] for index in chunk])
-                truncated_count += sum(len(tokens) > max_prompt_length for tokens in encoded)
-                prompts = {i: t[-max_prompt_length:] for i, t in zip(chunk, encoded, strict=True)}
-                for index, text in self._iter_engine_responses(engine, prompts, settings):
-                    del prompts[index]
-                    yield index, text
-                yield from self._iter_fallback_responses(requests, prompts, settings)
-        self._warn_truncated(truncated_count)
+            yield from self._iter_group_responses(seeds, {i: requests[i] for i in indices})
 
-    def _iter_engine_responses(
-        self, engine: Engine | None, prompts: Mapping[int, IntArray], settings: GenerationSettings
-    ) -> _Results:
-        """Yield the responses to those `prompts` that `engine` supports."""
-        if engine is None:
-            return
-        if settings.unsupported_names:
+    def _iter_group_responses(self, seeds: Sequence[str], requests: _Requests) -> _Results:
+        """Yield the responses to `requests`, which have the same settings."""
+        settings = GenerationSettings(self, next(iter(requests.values())).args[1])
+        max_prompt_length = self.max_length - (settings.max_gen_toks if self._is_causal else 0)
+        if max_prompt_length <= 0:
+            raise AfriSentiError(
+                f"max_gen_toks must be less than the model's max_length of {self.max_length}, "
+                f"got {settings.max_gen_toks}."
+            )
+        engine, generator = self._create_engine(), ResponseGenerator(self, settings)
+        if engine is not None and settings.unsupported_names:
             self._warn_fallback_once(f"generation uses {', '.join(settings.unsupported_names)}")
-            return
-        generator = GreedyGenerator(self, settings)
-        prompts = {
-            index: prompt
-            for index, prompt in prompts.items()
-            if len(prompt) and self._is_supported_length(len(prompt) + 1)
-        }
-        if isinstance(engine, Seq2SeqEngine):
-            responses = generator.iter_seq2seq_responses(engine, prompts)
+            engine = None
+        pending_lengths: dict[int, int] = {}  # the prompt lengths of the unanswered requests
+        truncated_indices = []
+
+        def create_rows(indices: list[int]) -> list[Row]:
+            rows, prompts = [], encode_prompts(self, [requests[i].args[0] for i in indices])
+            for index, tokens in zip(indices, prompts, strict=True):
+                if len(tokens) > max_prompt_length:
+                    truncated_indices.append(index)
+                prompt = tokens[-max_prompt_length:]
+                pending_lengths[index] = len(prompt)
+                if len(prompt) and self._is_supported_length(len(prompt) + 1):
+                    rows.append(
+                        generator.create_row(index, prompt, seeds[index], self._max_exact_length)
+                    )
+            return rows
+
+        chunks = map(create_rows, chunked(requests, _PROMPTS_PER_CHUNK))
+        if engine is None:
+            consume(chunks)
         else:
-            assert isinstance(engine, CausalEngine)
-            responses = generator.iter_causal_responses(engine, prompts, self._max_exact_length)
-        for response in responses:
-            length = len(prompts[response.request_index]) + len(response.tokens)
-            if not response.truncated or self._is_supported_length(length + 1):
-                yield response.request_index, decode_response(self, response, settings)
+            for row, text in generator.iter_responses(engine, chunks):
+                if not text.truncated or self._is_supported_length(len(row.tokens) + 1):
+                    del pending_lengths[row.request_index]
+                    yield row.request_index, text
+        yield from self._iter_fallback_responses(requests, pending_lengths, settings)
+        self._warn_truncated(len(truncated_indices))
 
     def _iter_fallback_responses(
-        self, requests: _Requests, prompts: Mapping[int, IntArray], settings: GenerationSettings
+        self, requests: _Requests, lengths: Mapping[int, int], settings: GenerationSettings
     ) -> _Results:
-        response_length = min(settings.max_gen_toks, EXPECTED_RESPONSE_TOKENS)
+        response_length = min(settings.max_gen_toks, _EXPECTED_RESPONSE_TOKENS)
         # Padding changes the effect of settings such as `min_length`, so deterministic requests
         # are batched only with prompts of the same length.
-        groups = map_reduce(prompts, lambda index: settings.do_sample or len(prompts[index]))
+        groups = map_reduce(lengths, lambda index: settings.do_sample or lengths[index])
         for indices in groups.values():
             max_batch_tokens = 4 * self.batch_tokens if self._can_batch_generation else 1
             for batch in self._iter_fallback_batches(
-                indices, lambda index: len(prompts[index]) + response_length, max_batch_tokens
+                indices, lambda index: lengths[index] + response_length, max_batch_tokens
             ):
                 with self._configure_fallback(len(batch)):
                     texts = super().generate_until([requests[index] for index in batch], True)
@@ -286,8 +280,9 @@ class FastHFLM(HFLM):
         dtype = self.mixed_precision_dtype
         with (
             torch.no_grad(),
+            loading.use_evaluation_mode(self.model),
             torch.autocast(self.device.type, dtype=dtype, enabled=dtype is not None),
-            select_matmul_mode(self.model) if self._is_causal else nullcontext(),
+            hardware.select_matmul_mode(self.model) if self._is_causal else nullcontext(),
         ):
             yield
 
@@ -303,6 +298,19 @@ class FastHFLM(HFLM):
                 prompt_count,
                 self.max_length,
             )
+
+
+def _derive_seeds(requests: Sequence[Any]) -> list[str]:
+    """Return a seed for each request from torch's seed, its prompt, and its repetition number.
+
+    A sampled response therefore depends neither on its batch nor on the other requests.
+    """
+    seeds, counts = [], Counter[bytes]()
+    for request in requests:
+        digest = sha256(request.args[0].encode()).digest()
+        counts[digest] += 1
+        seeds.append(f"{torch.initial_seed()} {digest.hex()} {counts[digest]}")
+    return seeds
 
 
 def _iter_query_chunks(encoder: QueryEncoder, requests: _Requests) -> Iterator[list[Query]]:

@@ -6,18 +6,18 @@ again, so the model needs no mask and its recurrent state stays exact.
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from afrisenti_tasks.backends.hf_fast.device import copy_to_device
-from afrisenti_tasks.backends.hf_fast.engine import CausalEngine, LogitBatch
-from afrisenti_tasks.backends.hf_fast.sequences import IntArray, Query, pad_sequences
+from afrisenti_tasks.backends.hf_fast.engine import CausalEngine, LogitBatch, count_fitting
+from afrisenti_tasks.backends.hf_fast.sequences import IntArray, Query, Row, pad_sequences
+from afrisenti_tasks.utils.hardware import copy_to_device
 
-# Prompt tokens beyond the shortest prompt of a generation batch cost one decoding step each.
-_MAX_LENGTH_DIFFERENCE = 32
+_MIN_COLUMN_COUNT = 32
 _MAX_PADDING_RATIO = 1.2
 # Recomputing a shorter prefix costs less than processing each sequence token by token.
 _MIN_STEPWISE_PREFIX_LENGTH = 256
@@ -26,20 +26,17 @@ _MIN_STEPWISE_PREFIX_LENGTH = 256
 class CachedEngine(CausalEngine):
     """Runs rows of similar length on copies of the model's cache."""
 
-    mixes_lengths = False
-
-    def __init__(self, model: Any, batch_tokens: int) -> None:
-        super().__init__(model, batch_tokens)
+    def __init__(self, model: Any, batch_tokens: int, token_bytes: int = 0) -> None:
+        super().__init__(model, batch_tokens, token_bytes)
         # A recurrent state can be as large as the keys and values of hundreds of tokens.
         self.max_generation_rows = self._max_rows = max(1, batch_tokens // 32)
         self._prefix: IntArray = np.empty(0, dtype=np.int64)
         self._prefix_cache: Any = None
         self._cache: Any = None
-        self._row_count = 0
+        self._last_batch: list[Row] = []
         self._length = 0
 
     def set_prefix(self, prefix: IntArray) -> None:
-        """Compute the cache of `prefix`, unless it is the current prefix."""
         if not np.array_equal(prefix, self._prefix):
             self._cache, self._prefix_cache, self._length = None, None, 0
             if len(prefix):
@@ -47,7 +44,6 @@ class CachedEngine(CausalEngine):
             self._prefix, self._prefix_cache = prefix, self._cache
 
     def iter_group_logits(self, queries: Sequence[Query]) -> Iterator[LogitBatch]:
-        """Yield the logits of `queries`, whose contexts are longer than the current prefix."""
         queries = sorted(queries, key=lambda query: len(query.context))
         context_lengths = np.array([len(query.context) for query in queries])
         input_lengths = np.array([query.input_length for query in queries])
@@ -77,12 +73,12 @@ class CachedEngine(CausalEngine):
             & (padded_counts <= unpadded_counts * _MAX_PADDING_RATIO + self.batch_tokens // 16)
             & (read_counts <= self.max_logit_rows)
             & (row_counts <= self._max_rows)
-            & (row_counts * widths <= self.max_cached_tokens)
+            & (row_counts * widths <= self.max_key_count)
         )
-        return max(1, int(np.logical_and.accumulate(fits).sum()))
+        return count_fitting(fits)
 
     def _score_batch(self, queries: Sequence[Query]) -> LogitBatch:
-        self._start_rows(len(queries))
+        self._copy_prefix(len(queries))
         input_counts = np.array([len(query.branches.inputs) for query in queries])
         if input_counts.max() > 1:
             # Run each context once, as far as no row needs padding, and then fork its cache.
@@ -104,43 +100,61 @@ class CachedEngine(CausalEngine):
         read_indices, rows = np.unique(np.concatenate(target_indices), return_inverse=True)
         return LogitBatch(queries, self._append_tokens(tokens, read_indices), rows)
 
-    def count_fitting_prompts(self, lengths: IntArray, final_lengths: IntArray) -> int:
-        """Return how many of the first prompts fit in one generation batch."""
-        token_counts = np.arange(1, len(lengths) + 1) * np.maximum.accumulate(final_lengths)
-        is_similar = lengths - lengths[0] <= _MAX_LENGTH_DIFFERENCE
-        return int(np.count_nonzero(is_similar & (token_counts <= self.max_cached_tokens)))
+    def sort_rows(self, rows: Sequence[Row]) -> list[Row]:
+        groups = groupby(super().sort_rows(rows), lambda row: id(row.prefix))
+        return [row for _, group in groups for row in sorted(group, key=lambda r: len(r.tokens))]
 
-    def prefill(self, prompts: Sequence[IntArray]) -> tuple[Tensor, IntArray]:
-        """Start a generation batch, and process as many tokens as the shortest prompt has."""
-        self._start_rows(len(prompts))
-        logits = self._append_columns(prompts, min(map(len, prompts)))
-        assert logits is not None  # every prompt is longer than the prefix
-        return logits, np.full(len(prompts), self._length)
+    def start_rows(self, queue: Sequence[Row]) -> Tensor:
+        """Process as many tokens as the shortest row has. The others follow one per step."""
+        first, candidates = queue[0], queue[: self._max_rows]
+        lengths = np.array([len(row.tokens) for row in candidates])
+        widths = np.maximum.accumulate(lengths)
+        # Those steps are worthwhile while they are fewer than the steps of another batch.
+        step_count = max(
+            (len(row.tokens) - row.prompt_length for row in self._last_batch),
+            default=first.max_length - first.prompt_length,
+        )
+        batch_size = count_fitting(
+            np.array([row.prefix is first.prefix for row in candidates])
+            & (widths - np.minimum.accumulate(lengths) <= max(_MIN_COLUMN_COUNT, step_count))
+            & (np.arange(1, len(widths) + 1) * widths <= self.max_starting_tokens)
+        )
+        self.rows = self._last_batch = list(candidates[:batch_size])
+        self.set_prefix(first.prefix)
+        self._copy_prefix(batch_size)
+        sequences = [np.array(row.tokens) for row in self.rows]
+        logits = self._append_columns(sequences, min(map(len, sequences)))
+        assert logits is not None  # every row is longer than the prefix
+        for row in self.rows:
+            row.cached_length = self._length
+        return logits
 
-    def decode(self, row_indices: IntArray, tokens: IntArray) -> Tensor:
-        """Keep the rows `row_indices`, append one of `tokens` to each, and return their logits."""
-        if len(row_indices) < self._row_count:
-            self._select_rows(row_indices)
+    def decode(self) -> Tensor:
+        tokens = self._advance_rows()
         return self._append_tokens(tokens[:, None], np.arange(len(tokens)))
 
-    @property
-    def cached_token_count(self) -> int:
-        """The number of tokens in the cache, which holds the prefix once per row."""
-        return self._row_count * self._length
+    def keep_rows(self, indices: Sequence[int]) -> None:
+        super().keep_rows(indices)
+        if indices:
+            self._select_rows(np.array(indices))
 
-    def _start_rows(self, row_count: int) -> None:
+    def measure_token_bytes(self) -> int:
+        layers = getattr(self._cache, "layers", ())
+        parts = [getattr(layer, name, None) for layer in layers for name in ("keys", "values")]
+        return sum(part[0, :, 0].nbytes for part in parts if part is not None and part.numel())
+
+    def _copy_prefix(self, row_count: int) -> None:
         self._cache, self._length = deepcopy(self._prefix_cache), len(self._prefix)
         self._select_rows(np.zeros(row_count, dtype=np.int64))
 
     def _select_rows(self, row_indices: IntArray) -> None:
         if self._cache is not None:
             self._cache.reorder_cache(copy_to_device(row_indices, self.device))
-        self._row_count = len(row_indices)
 
     def _append_columns(self, sequences: Sequence[IntArray], end: int) -> Tensor | None:
         """Process `sequences` up to index `end`. Return the last logits, if any token was new."""
         logits = None
-        column_count = max(_MAX_LENGTH_DIFFERENCE, self.batch_tokens // len(sequences))
+        column_count = max(_MIN_COLUMN_COUNT, self.batch_tokens // len(sequences))
         for start in range(self._length, end, column_count):
             columns = slice(start, min(start + column_count, end))
             tokens = np.stack([sequence[columns] for sequence in sequences])

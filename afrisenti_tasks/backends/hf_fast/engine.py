@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from afrisenti_tasks.backends.hf_fast.device import copy_to_device
 from afrisenti_tasks.backends.hf_fast.logits import override_output_layer
-from afrisenti_tasks.backends.hf_fast.sequences import IntArray, PrefixGroup, Query, group_by_prefix
+from afrisenti_tasks.backends.hf_fast.sequences import IntArray, Query, Row, group_by_prefix
+from afrisenti_tasks.utils.hardware import copy_to_device, measure_free_memory
 
 
 class UnsupportedModelError(Exception):
@@ -17,44 +19,78 @@ class UnsupportedModelError(Exception):
 
 
 class LogitBatch(NamedTuple):
-    """The logits that score some queries.
-
-    Attributes:
-        queries: The queries.
-        logits: A float32 tensor of shape (rows, vocabulary).
-        row_indices: For each target token of each query, the row of `logits` that predicts it.
-    """
+    """The logits that score some queries."""
 
     queries: Sequence[Query]
-    logits: Tensor
-    row_indices: IntArray
+    logits: Tensor  # float32, of shape (rows, vocabulary)
+    row_indices: IntArray  # for each target token of each query, the row that predicts it
+
+
+def count_fitting(fits: NDArray[np.bool_]) -> int:
+    """Return the number of items before the first that does not fit, but at least 1."""
+    return max(1, int(np.logical_and.accumulate(fits).sum()))
 
 
 class Engine(ABC):
     """Runs a model for the duration of one backend call.
 
-    Args:
-        model: The model.
-        batch_tokens: The number of tokens per forward pass, from which all other limits derive.
-            A single longer sequence forms a batch by itself.
-
-    Attributes:
-        max_logit_rows: The maximum number of positions per forward pass whose logits are read.
-        max_cached_tokens: The maximum number of tokens whose keys and values are held at once.
-        max_generation_rows: The maximum number of responses that are generated together.
+    The limits derive from `batch_tokens`, the number of tokens per forward pass, and from
+    `token_bytes`, the size of a cached token. A single sequence may exceed any limit.
     """
 
-    def __init__(self, model: Any, batch_tokens: int) -> None:
+    def __init__(self, model: Any, batch_tokens: int, token_bytes: int = 0) -> None:
         self.model = model
         self.device: torch.device = model.device
         self.batch_tokens = batch_tokens
         self.max_logit_rows = batch_tokens // 8
-        self.max_cached_tokens = batch_tokens * 16
+        self.max_key_count = batch_tokens * 16  # per forward pass of prompt tokens
         self.max_generation_rows = max(1, batch_tokens // 16)
+        # The other half of the memory remains for padding, activations and logits.
+        fitting_count = measure_free_memory(self.device) // 2 // max(1, token_bytes)
+        self.max_cached_tokens = min(fitting_count, batch_tokens * 256)
+        self.rows: list[Row] = []  # the generation batch, oldest first
+
+    @property
+    def max_starting_tokens(self) -> int:
+        """The cache size up to which rows start, which leaves space for their responses."""
+        return self.max_cached_tokens * 3 // 4
 
     @abstractmethod
     def iter_logits(self, queries: Sequence[Query]) -> Iterator[LogitBatch]:
         """Yield batches that together contain each of `queries` once."""
+
+    @abstractmethod
+    def sort_rows(self, rows: Sequence[Row]) -> list[Row]:
+        """Return `rows` in the order in which they should start."""
+
+    def can_start_row(self, row: Row) -> bool:
+        """Return whether `row` can join the batch now. An empty batch accepts any row."""
+        return not self.rows
+
+    @abstractmethod
+    def start_rows(self, queue: Sequence[Row]) -> Tensor:
+        """Append at least one of the first rows of `queue` to `rows`, and return their logits.
+
+        The logits of a row predict the token at its `cached_length`, which may be a known one.
+        """
+
+    @abstractmethod
+    def decode(self) -> Tensor:
+        """Process the next token of each of `rows`, and return their logits."""
+
+    def keep_rows(self, indices: Sequence[int]) -> None:
+        """Remove every row from the batch but those at the ascending `indices`."""
+        self.rows = [self.rows[index] for index in indices]
+
+    def count_cached_tokens(self) -> int:
+        """Return the number of tokens that the cache of `rows` needs."""
+        return sum(row.cached_length for row in self.rows)
+
+    def _advance_rows(self) -> IntArray:
+        """Return the next token of each row, and count it as processed."""
+        for row in self.rows:
+            row.cached_length += 1
+        return np.array([row.tokens[row.cached_length - 1] for row in self.rows])
 
     def _call_model(self, read_indices: IntArray, **inputs: Any) -> tuple[Tensor, Any]:
         """Return the logits at the flat positions `read_indices`, and the model's output."""
@@ -66,23 +102,24 @@ class Engine(ABC):
 
 
 class CausalEngine(Engine):
-    """An engine for decoder-only models, which computes each shared prefix once.
-
-    Attributes:
-        mixes_lengths: Whether prompts of very different lengths can be decoded in one batch.
-    """
-
-    mixes_lengths: ClassVar[bool]
-
-    def group_sequences(self, sequences: Sequence[IntArray]) -> list[PrefixGroup]:
-        """Partition `sequences` by shared prefix."""
-        return group_by_prefix(sequences, min_saved_tokens=self.batch_tokens // 4)
+    """An engine for decoder-only models, which computes each shared prefix once."""
 
     def iter_logits(self, queries: Sequence[Query]) -> Iterator[LogitBatch]:
-        """Yield batches that together contain each of `queries` once."""
-        for prefix_length, indices in self.group_sequences([query.context for query in queries]):
-            self.set_prefix(queries[indices[0]].context[:prefix_length])
+        contexts = [query.context for query in queries]
+        for prefix_length, indices in group_by_prefix(contexts, self.batch_tokens // 4):
+            self.set_prefix(contexts[indices[0]][:prefix_length])
             yield from self.iter_group_logits([queries[index] for index in indices])
+
+    def sort_rows(self, rows: Sequence[Row]) -> list[Row]:
+        """Give the rows of each group the same `prefix` object, and make them adjacent."""
+        prompts = [np.array(row.tokens) for row in rows]
+        # A prefix must save more than for likelihoods, because it adds work to every step.
+        groups = group_by_prefix(prompts, 2 * self.batch_tokens)
+        for prefix_length, indices in groups:
+            prefix = prompts[indices[0]][:prefix_length]
+            for index in indices:
+                rows[index].prefix = prefix
+        return [rows[index] for group in groups for index in group.indices]
 
     @abstractmethod
     def set_prefix(self, prefix: IntArray) -> None:
@@ -93,28 +130,5 @@ class CausalEngine(Engine):
         """Yield the logits of `queries`, whose contexts are longer than the current prefix."""
 
     @abstractmethod
-    def count_fitting_prompts(self, lengths: IntArray, final_lengths: IntArray) -> int:
-        """Return how many of the first prompts fit in one generation batch, which may be 0.
-
-        Args:
-            lengths: The lengths of the prompts, in ascending order.
-            final_lengths: The expected length of each prompt together with its response.
-        """
-
-    @abstractmethod
-    def prefill(self, prompts: Sequence[IntArray]) -> tuple[Tensor, IntArray]:
-        """Start a generation batch with one row for each of `prompts`.
-
-        Returns:
-            The next-token logits of each row, and the number of its tokens that were processed.
-            The caller passes the remaining tokens of a prompt to `decode`.
-        """
-
-    @abstractmethod
-    def decode(self, row_indices: IntArray, tokens: IntArray) -> Tensor:
-        """Keep the rows `row_indices`, append one of `tokens` to each, and return their logits."""
-
-    @property
-    @abstractmethod
-    def cached_token_count(self) -> int:
-        """The number of tokens that the generation batch holds in memory."""
+    def measure_token_bytes(self) -> int:
+        """Return the size of one token in the cache of the current generation batch."""

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from afrisenti_tasks.backends.hf_fast.device import copy_to_device
 from afrisenti_tasks.backends.hf_fast.engine import LogitBatch
+from afrisenti_tasks.utils.hardware import copy_to_device
 
 # A request index, and lm-eval's result: the log-likelihood and whether greedy decoding gives it.
 IndexedLikelihood = tuple[int, tuple[float, bool]]

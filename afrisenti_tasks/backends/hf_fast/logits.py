@@ -1,7 +1,6 @@
 """Computes logits in float32, and only at the positions that are read."""
 
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 from unittest.mock import patch
 
@@ -10,25 +9,12 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
-from afrisenti_tasks.backends.hf_fast.device import verify_kernel
-
 # The number of weights that are converted to float32 at a time.
 _WEIGHTS_PER_CHUNK = 1 << 21
 
 
-def _multiply_upcast(rows: Tensor, weight: Tensor) -> Tensor:
-    rows, chunks = rows.float(), weight.split(_WEIGHTS_PER_CHUNK // weight.shape[1])
-    return torch.cat([linear(rows, chunk.float()) for chunk in chunks], dim=1)
-
-
-def _multiply_fused(rows: Tensor, weight: Tensor) -> Tensor:
-    return torch.mm(rows, weight.T, out_dtype=torch.float32)
-
-
-@cache
-def _verify_fused(device: torch.device, dtype: torch.dtype) -> bool:
-    matrices = torch.linspace(-1, 1, 512).view(2, 8, 32).to(device, dtype).unbind()
-    return verify_kernel("mm with a float32 output", _multiply_fused, _multiply_upcast, [matrices])
+def _has_float32_output(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def _apply_linear_in_float32(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -36,10 +22,11 @@ def _apply_linear_in_float32(input: Tensor, weight: Tensor, bias: Tensor | None 
     with torch.autocast(rows.device.type, enabled=False):
         if weight.dtype == torch.float32:
             output = linear(rows.float(), weight)
-        elif rows.is_cuda and rows.dtype == weight.dtype and _verify_fused(rows.device, rows.dtype):
-            output = _multiply_fused(rows, weight)
+        elif rows.dtype == weight.dtype and _has_float32_output(rows.device):
+            output = torch.mm(rows, weight.T, out_dtype=torch.float32)
         else:
-            output = _multiply_upcast(rows, weight)
+            rows, chunks = rows.float(), weight.split(_WEIGHTS_PER_CHUNK // weight.shape[1])
+            output = torch.cat([linear(rows, chunk.float()) for chunk in chunks], dim=1)
     if bias is not None:
         output += bias
     return output.view(*input.shape[:-1], len(weight))
@@ -62,10 +49,8 @@ def override_output_layer(
     In bfloat16, logits have so few distinct values that the best two labels often tie. Scaling
     and soft-capping that the model applies after its output layer remain in effect.
 
-    Args:
-        model: A language model.
-        read_indices: Indices into the flattened batch and position dimensions. The logits then
-            have shape (1, len(read_indices), vocabulary). `None` keeps every position.
+    `read_indices` selects from the flattened batch and position dimensions. The logits then have
+    shape (1, len(read_indices), vocabulary).
     """
     output_layer = model.get_output_embeddings()
     if output_layer is None:

@@ -5,7 +5,7 @@ padding, and each attends to its ancestors.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -14,96 +14,90 @@ from torch import Tensor
 
 from afrisenti_tasks.backends.hf_fast.attention import (
     ForwardPassState,
-    KeyValueStore,
+    Prefix,
     use_packed_attention,
 )
-from afrisenti_tasks.backends.hf_fast.device import copy_to_device
-from afrisenti_tasks.backends.hf_fast.engine import (
-    CausalEngine,
-    LogitBatch,
-    UnsupportedModelError,
+from afrisenti_tasks.backends.hf_fast.engine import CausalEngine, LogitBatch, UnsupportedModelError
+from afrisenti_tasks.backends.hf_fast.segments import (
+    SPARE_SLOTS,
+    KeysAndValues,
+    RowCache,
+    Segments,
+    concatenate_layers,
 )
-from afrisenti_tasks.backends.hf_fast.kernels import Segments
-from afrisenti_tasks.backends.hf_fast.sequences import (
-    IntArray,
-    Query,
-    count_shared_tokens,
-    pad_sequences,
-)
+from afrisenti_tasks.backends.hf_fast.sequences import IntArray, Query, Row, count_shared_tokens
+from afrisenti_tasks.utils.hardware import copy_to_device
 
 _EMPTY: IntArray = np.empty(0, dtype=np.int64)
-_NO_SLOT = -1
 # A long sequence is split into segments, so that a padded kernel skips most of its masked half.
 _MIN_SPLIT_LENGTH = 256
 _MAX_SEGMENTS_PER_SEQUENCE = 8
+# Finished rows are replaced in groups, because each change of the batch copies its cache.
+_MIN_ACTIVE_FRACTION = 7 / 8
 
 
 class _PrefixTree:
-    """The tokens of one forward pass, in consecutive slots that start at `first_slot`."""
+    """The tokens of one forward pass. A token's slot is its index in the pass."""
 
-    def __init__(self, first_slot: int = 0) -> None:
-        self.first_slot = first_slot
+    def __init__(self) -> None:
         self.token_count = 0
         self.key_count = 0
-        self._tokens: list[IntArray] = []
-        self._query_lengths: list[int] = []
-        self._key_slots: list[IntArray] = []
+        self.tokens: list[IntArray] = []
+        self.query_lengths: list[int] = []
+        self.key_slots: list[IntArray] = []
         self._last_sequence = self._last_slots = _EMPTY
 
     def add_sequence(self, sequence: IntArray) -> IntArray:
         """Return the slots of `sequence`, which shares tokens with the previous sequence."""
         shared_count = count_shared_tokens(sequence, self._last_sequence)
         new_count = len(sequence) - shared_count
-        next_slot = self.first_slot + self.token_count
-        slots = np.concatenate(
-            [self._last_slots[:shared_count], np.arange(next_slot, next_slot + new_count)]
-        )
+        new_slots = np.arange(self.token_count, self.token_count + new_count)
+        slots = np.concatenate([self._last_slots[:shared_count], new_slots])
         step = max(_MIN_SPLIT_LENGTH, new_count // _MAX_SEGMENTS_PER_SEQUENCE + 1)
         for start, end in pairwise([*range(shared_count, len(sequence), step), len(sequence)]):
-            self._query_lengths.append(end - start)
-            self._key_slots.append(slots[:end])
+            self.query_lengths.append(end - start)
+            self.key_slots.append(slots[:end])
             self.key_count += end
-        self._tokens.append(sequence[shared_count:])
+        self.tokens.append(sequence[shared_count:])
         self.token_count += new_count
         self._last_sequence, self._last_slots = sequence, slots
         return slots
 
-    def build_inputs(self, device: torch.device) -> tuple[IntArray, Segments]:
-        """Return the token IDs of the pass, and their segments on `device`."""
-        key_lengths = np.array([len(slots) for slots in self._key_slots])
-        key_slots = np.concatenate(self._key_slots)
-        segments = Segments(np.array(self._query_lengths), key_lengths, key_slots, device)
-        return np.concatenate(self._tokens), segments
-
 
 class PackedEngine(CausalEngine):
-    """Runs sequences without padding, and holds one copy of their prefix."""
+    """Runs sequences without padding, and holds one copy of each prefix.
 
-    mixes_lengths = True
+    Rows with different prefixes and lengths are decoded together, and can start at any step.
+    """
 
-    def __init__(self, model: Any, batch_tokens: int) -> None:
-        super().__init__(model, batch_tokens)
-        self._store = KeyValueStore()
-        self._prefix = _EMPTY
-        self._next_slot = 0
-        # The slots of each generation row after the prefix, padded on the left with `_NO_SLOT`.
-        self._row_slots = _EMPTY
+    def __init__(self, model: Any, batch_tokens: int, token_bytes: int = 0) -> None:
+        super().__init__(model, batch_tokens, token_bytes)
+        self._prefix = Prefix(_EMPTY, [])
+        self._cache = RowCache(self.device)
+        # The rows of `_cache`. A removed row is decoded in vain until the cache is rebuilt.
+        self._cached_rows: dict[Row, Prefix] = {}
+        self._prefix_ranges: list[tuple[Prefix, slice]] = []
+        self._step_count = 0
 
     def set_prefix(self, prefix: IntArray) -> None:
-        """Store the keys and values of `prefix`, reusing what it shares with the previous one."""
-        self._prefix = prefix[: count_shared_tokens(prefix, self._prefix)]
-        if len(self._prefix) < len(prefix):
-            tree = _PrefixTree(len(self._prefix))
-            tree.add_sequence(prefix[len(self._prefix) :])
-            self._run_pass(*tree.build_inputs(self.device), np.array([0]), tree.first_slot)
-        self._prefix = prefix
+        """Compute the keys and values of `prefix`, reusing what it shares with the previous one."""
+        if np.array_equal(prefix, self._prefix.tokens):
+            return
+        count = count_shared_tokens(prefix, self._prefix.tokens)
+        layers = [(key[:count], value[:count]) for key, value in self._prefix.layers]
+        self._prefix = Prefix(prefix[:count], layers)
+        if count < len(prefix):
+            tree, new_layers = _PrefixTree(), KeysAndValues()
+            tree.add_sequence(prefix[count:])
+            self._run_tree(tree, np.array([0]), new_layers)
+            layers = list(map(concatenate_layers, layers, new_layers)) or new_layers
+        self._prefix = Prefix(prefix, layers)
 
     def iter_group_logits(self, queries: Sequence[Query]) -> Iterator[LogitBatch]:
-        """Yield the logits of `queries`, whose contexts are longer than the current prefix."""
         tree, start, read_count = _PrefixTree(), 0, 0
         target_slots: list[IntArray] = []
         for end, query in enumerate(queries, start=1):
-            branches, suffix = query.branches, query.context[len(self._prefix) :]
+            branches, suffix = query.branches, query.context[len(self._prefix.tokens) :]
             slots = np.empty_like(branches.offsets)
             for input_index, tokens in enumerate(branches.inputs):
                 input_slots = tree.add_sequence(np.concatenate([suffix, tokens]))
@@ -118,66 +112,103 @@ class PackedEngine(CausalEngine):
                 or not self._has_capacity(tree, queries[end].input_length)
             ):
                 read_slots, rows = np.unique(np.concatenate(target_slots), return_inverse=True)
-                logits = self._run_pass(*tree.build_inputs(self.device), read_slots, None)
-                yield LogitBatch(queries[start:end], logits, rows)
+                yield LogitBatch(queries[start:end], self._run_tree(tree, read_slots, None), rows)
                 tree, start, read_count, target_slots = _PrefixTree(), end, 0, []
 
-    def count_fitting_prompts(self, lengths: IntArray, final_lengths: IntArray) -> int:
-        """Return how many of the first prompts fit in one generation batch."""
-        token_counts = (final_lengths - len(self._prefix)).cumsum()
-        return int(np.count_nonzero(token_counts <= self.max_cached_tokens))
-
-    def prefill(self, prompts: Sequence[IntArray]) -> tuple[Tensor, IntArray]:
-        """Start a generation batch, and process every token of `prompts`."""
-        self._next_slot = len(self._prefix)
-        tree, start = _PrefixTree(self._next_slot), 0
-        row_slots, logits = [], []
-        for end, prompt in enumerate(prompts, start=1):
-            row_slots.append(tree.add_sequence(prompt[len(self._prefix) :]))
-            if end == len(prompts) or not self._has_capacity(tree, len(prompts[end])):
-                reads = np.array([slots[-1] for slots in row_slots[start:]]) - tree.first_slot
-                inputs = tree.build_inputs(self.device)
-                logits.append(self._run_pass(*inputs, reads, tree.first_slot))
-                self._next_slot += tree.token_count
-                tree, start = _PrefixTree(self._next_slot), end
-        self._row_slots = pad_sequences(row_slots, _NO_SLOT, left=True)
-        return torch.cat(logits), np.array([len(prompt) for prompt in prompts])
-
-    def decode(self, row_indices: IntArray, tokens: IntArray) -> Tensor:
-        """Keep the rows `row_indices`, append one of `tokens` to each, and return their logits."""
-        first_slot, read_indices = self._next_slot, np.arange(len(tokens))
-        self._next_slot += len(tokens)
-        self._row_slots = np.column_stack([self._row_slots[row_indices], first_slot + read_indices])
-        is_key = self._row_slots != _NO_SLOT
-        segments = Segments(
-            np.ones_like(tokens), is_key.sum(axis=1), self._row_slots[is_key], self.device
+    def can_start_row(self, row: Row) -> bool:
+        return not self.rows or (
+            (self._step_count == 0 or self._needs_rebuild())
+            and len(self.rows) < self.max_generation_rows
+            and self.count_cached_tokens() + len(row.tokens) <= self.max_starting_tokens
         )
-        return self._run_pass(tokens, segments, read_indices, first_slot)
 
-    @property
-    def cached_token_count(self) -> int:
-        """The number of slots in use after the prefix, including those of finished rows."""
-        return self._next_slot - len(self._prefix)
+    def start_rows(self, queue: Sequence[Row]) -> Tensor:
+        self.set_prefix(queue[0].prefix)
+        free_count = self.max_starting_tokens - self.count_cached_tokens()
+        tree, rows, row_slots = _PrefixTree(), [], []
+        for row in takewhile(lambda row: row.prefix is queue[0].prefix, queue):
+            suffix = np.array(row.tokens[len(row.prefix) :])
+            free_count -= len(suffix) + SPARE_SLOTS
+            is_full = free_count < 0 or len(self.rows) + len(rows) >= self.max_generation_rows
+            if rows and (is_full or not self._has_capacity(tree, len(row.tokens))):
+                break
+            row_slots.append(tree.add_sequence(suffix))
+            row.cached_length = len(row.tokens)
+            rows.append(row)
+        new_layers = KeysAndValues()
+        logits = self._run_tree(tree, np.array([slots[-1] for slots in row_slots]), new_layers)
+        self._rebuild_cache(dict(zip(rows, row_slots, strict=True)), new_layers)
+        self.rows += rows
+        return logits
+
+    def decode(self) -> Tensor:
+        if self._needs_rebuild():
+            self._rebuild_cache({}, [])
+        self._step_count += 1
+        active_rows = set(self.rows)
+        self._advance_rows()
+        # A removed row repeats its last step, so that its position stays within the limits.
+        inputs = np.array([
+            (row.tokens[row.cached_length - 1], row.cached_length - 1, len(row.prefix))
+            for row in self._cached_rows
+        ])  # fmt: skip
+        tokens, positions, prefix_lengths = copy_to_device(inputs.T.copy(), self.device)
+        self._cache.start_step(positions - prefix_lengths)
+        max_position = int(inputs[:, 1].max())
+        state = ForwardPassState(self._cache, self._prefix_ranges, positions, max_position, None)
+        read_indices = np.flatnonzero([row in active_rows for row in self._cached_rows])
+        return self._run_pass(tokens, state, read_indices)
+
+    def count_cached_tokens(self) -> int:
+        prefixes = {self._cached_rows[row] for row in self.rows}
+        row_counts = (row.cached_length - len(row.prefix) + SPARE_SLOTS for row in self.rows)
+        return sum(row_counts) + sum(len(prefix.tokens) for prefix in prefixes)
+
+    def measure_token_bytes(self) -> int:
+        return sum(part[0].nbytes for layer in self._cache.layers for part in layer)
+
+    def _needs_rebuild(self) -> bool:
+        is_sparse = len(self.rows) <= len(self._cached_rows) * _MIN_ACTIVE_FRACTION
+        return is_sparse or self._step_count == SPARE_SLOTS
+
+    def _rebuild_cache(self, new_slots: dict[Row, IntArray], new_layers: KeysAndValues) -> None:
+        """Drop the removed rows, and add rows that follow the current prefix."""
+        starts = dict(zip(self._cached_rows, self._cache.starts, strict=True))
+        row_slots = [
+            starts[row] + np.arange(row.cached_length - len(row.prefix)) for row in self.rows
+        ]
+        row_slots += [self._cache.slot_count + slots for slots in new_slots.values()]
+        self._cache.rebuild(row_slots, new_layers)
+        self._cached_rows = {row: self._cached_rows[row] for row in self.rows}
+        self._cached_rows |= dict.fromkeys(new_slots, self._prefix)
+        self._prefix_ranges, self._step_count, end = [], 0, 0
+        for prefix, run in groupby(self._cached_rows.values()):
+            start, end = end, end + len(list(run))
+            self._prefix_ranges.append((prefix, slice(start, end)))
 
     def _has_capacity(self, tree: _PrefixTree, sequence_length: int) -> bool:
-        token_count = tree.token_count + sequence_length - len(self._prefix)
-        return token_count <= self.batch_tokens and tree.key_count <= self.max_cached_tokens
+        token_count = tree.token_count + sequence_length - len(self._prefix.tokens)
+        return token_count <= self.batch_tokens and tree.key_count <= self.max_key_count
 
-    def _run_pass(
-        self, tokens: IntArray, segments: Segments, read_indices: IntArray, first_slot: int | None
+    def _run_tree(
+        self, tree: _PrefixTree, read_indices: IntArray, new_layers: KeysAndValues | None
     ) -> Tensor:
-        positions = segments.query_positions + len(self._prefix)
-        input_ids, position_ids = copy_to_device(np.stack([tokens, positions]), self.device)
-        state = ForwardPassState(
-            self._store, len(self._prefix), segments, position_ids, int(positions.max()), first_slot
-        )
+        segments = Segments(np.array(tree.query_lengths), tree.key_slots, self.device)
+        positions = segments.query_positions + len(self._prefix.tokens)
+        inputs = np.stack([np.concatenate(tree.tokens), positions])
+        tokens, position_ids = copy_to_device(inputs, self.device)
+        prefixes = [(self._prefix, slice(0, None))]
+        state = ForwardPassState(segments, prefixes, position_ids, int(positions.max()), new_layers)
+        return self._run_pass(tokens, state, read_indices)
+
+    def _run_pass(self, tokens: Tensor, state: ForwardPassState, read_indices: IntArray) -> Tensor:
         with use_packed_attention(self.model):
             logits, _ = self._call_model(
                 read_indices,
-                input_ids=input_ids[None],
-                position_ids=position_ids[None],
+                input_ids=tokens[None],
+                position_ids=state.positions[None],
                 # Without a mask, transformers inspects `position_ids`, which waits for the device.
-                attention_mask=torch.ones_like(input_ids[None], dtype=torch.bool),
+                attention_mask=torch.ones_like(tokens[None], dtype=torch.bool),
                 use_cache=False,
                 logits_to_keep=slice(None),  # with an integer, Gemma 4 slices its mask
                 forward_pass_state=state,

@@ -2,6 +2,10 @@
 
 import logging
 import sys
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -18,7 +22,7 @@ from afrisenti_tasks.backends.hf_fast.engine import CausalEngine, Engine, Unsupp
 from afrisenti_tasks.backends.hf_fast.logits import override_output_layer
 from afrisenti_tasks.backends.hf_fast.packed import PackedEngine
 from afrisenti_tasks.backends.hf_fast.seq2seq import Seq2SeqEngine
-from afrisenti_tasks.backends.hf_fast.sequences import IntArray, Query, pad_sequences
+from afrisenti_tasks.backends.hf_fast.sequences import IntArray, Query, Row, pad_sequences
 
 logger = logging.getLogger("lm_eval.afrisenti")
 
@@ -34,16 +38,8 @@ _TOLERANCES = {torch.bfloat16: 0.08, torch.float16: 0.02}
 _FLOAT32_TOLERANCE = 0.001
 
 
-def select_engine(
-    model: Any, is_causal: bool, probe_tokens: IntArray, dtype: torch.dtype
-) -> type[Engine]:
-    """Return the class of the fastest engine that supports `model`.
-
-    Args:
-        model: The model.
-        is_causal: Whether the model is decoder-only.
-        probe_tokens: The token IDs of `PROBE_TEXT`, on which a causal model is verified.
-        dtype: The dtype in which the model computes, which determines the tolerance.
+def select_engine(model: Any, is_causal: bool, probe_tokens: IntArray) -> tuple[type[Engine], int]:
+    """Return the fastest engine that supports `model`, and the bytes that it caches per token.
 
     Raises:
         UnsupportedModelError: If no engine supports the model.
@@ -54,25 +50,40 @@ def select_engine(
     if not is_causal:
         if model.config.model_type not in _SEQ2SEQ_MODEL_TYPES:
             raise UnsupportedModelError(f"model_type={model.config.model_type} is not T5 or mT5")
-        return Seq2SeqEngine
+        return Seq2SeqEngine, 0
 
-    tolerance = _TOLERANCES.get(dtype, _FLOAT32_TOLERANCE)
     for engine_class in (PackedEngine, CachedEngine, StepwiseEngine):
         try:
             if engine_class is PackedEngine:
                 _validate_packed_config(model.config.get_text_config(decoder=True))
             elif engine_class is CachedEngine:
                 _validate_state_continuation(model, probe_tokens)
-            error = measure_engine_error(engine_class(model, _PROBE_BATCH_TOKENS), probe_tokens)
+            engine = engine_class(model, _PROBE_BATCH_TOKENS)
+            with _record_dtypes(model) as dtypes:
+                error = _measure_engine_error(engine, probe_tokens)
         # The code of an arbitrary model can reject an engine's inputs with any exception.
         except Exception as exception:
             reason = f"{type(exception).__name__}: {exception}".partition("\n")[0]
         else:
+            tolerance = max(_TOLERANCES.get(dtype, _FLOAT32_TOLERANCE) for dtype in dtypes)
             if error <= tolerance:
-                return engine_class
+                return engine_class, engine.measure_token_bytes()
             reason = f"the relative error of the logits is {error:.2g}, expected <= {tolerance}"
         logger.debug("%s does not support the model: %s", engine_class.__name__, reason)
     raise UnsupportedModelError(f"prefix reuse failed verification ({reason})")
+
+
+@contextmanager
+def _record_dtypes(model: Any) -> Iterator[set[torch.dtype]]:
+    """Yield the dtypes in which `model` computes. A trainer enables autocast inside `forward`."""
+    dtypes, device_type = {model.dtype}, model.device.type
+
+    def record_autocast(*_: object) -> None:
+        if torch.is_autocast_enabled(device_type):
+            dtypes.add(torch.get_autocast_dtype(device_type))
+
+    with model.get_input_embeddings().register_forward_pre_hook(record_autocast):
+        yield dtypes
 
 
 def _validate_packed_config(config: Any) -> None:
@@ -103,16 +114,8 @@ def _validate_state_continuation(model: Any, probe_tokens: IntArray) -> None:
         raise UnsupportedModelError("an input of several tokens resets the recurrent state")
 
 
-def measure_engine_error(engine: CausalEngine, probe_tokens: IntArray) -> float:
-    """Compare `engine` with the plain forward pass, on scoring and on decoding.
-
-    Args:
-        engine: An unused engine.
-        probe_tokens: The token IDs from which the test sequences are built.
-
-    Returns:
-        The mean relative error of the logits in scoring or in decoding, whichever is larger.
-    """
+def _measure_engine_error(engine: CausalEngine, probe_tokens: IntArray) -> float:
+    """Return the mean relative error of the logits in scoring or decoding, whichever is larger."""
     tokens = np.resize(probe_tokens, 32)
     prefix = tokens[:_PROBE_PREFIX_LENGTH]
     contexts = [
@@ -134,14 +137,17 @@ def measure_engine_error(engine: CausalEngine, probe_tokens: IntArray) -> float:
             expected.append(plain_logits[query.request_indices[0], :, start : start + 3])
     scoring_error = _compute_error(torch.cat(actual), torch.cat(expected).flatten(0, 1))
 
-    prefill_logits, lengths = engine.prefill(contexts)
-    kept_rows = np.array([0, 2])
-    next_tokens = np.array([sequences[2 * row][lengths[row]] for row in kept_rows])
-    actual = [prefill_logits, engine.decode(kept_rows, next_tokens)]
-    expected = [
-        plain_logits[np.arange(len(contexts)), 0, lengths - 1],
-        plain_logits[kept_rows, 0, lengths[kept_rows]],
+    rows = [
+        Row(index, array("q", context), len(context), len(tokens), Random(0), prefix=prefix)
+        for index, context in enumerate(contexts)
     ]
+    actual = [engine.start_rows(rows)]
+    expected = [plain_logits[row.request_index, :1, row.cached_length - 1] for row in engine.rows]
+    for row in rows:
+        row.tokens.extend(continuations[0])
+    engine.keep_rows([0, 2])
+    actual.append(engine.decode())
+    expected += [plain_logits[row.request_index, :1, row.cached_length - 1] for row in engine.rows]
     return float(np.max([scoring_error, _compute_error(torch.cat(actual), torch.cat(expected))]))
 
 

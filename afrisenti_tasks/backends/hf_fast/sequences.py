@@ -1,9 +1,11 @@
 """Token sequences and the prefixes that they share."""
 
+from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -14,31 +16,17 @@ Continuation = tuple[int, ...]
 
 
 class Branches(NamedTuple):
-    """The model inputs that are needed to score several continuations of one context.
+    """The model inputs that are needed to score several continuations of one context."""
 
-    Attributes:
-        inputs: Token sequences to append to the context. Each continuation without its last
-            token is a prefix of one of them.
-        target_tokens: The continuations, concatenated.
-        input_indices: For each target token, the index of the input that predicts it.
-        offsets: For each target token, its index in its continuation.
-    """
-
-    inputs: list[IntArray]
-    target_tokens: IntArray
-    input_indices: IntArray
-    offsets: IntArray
+    inputs: list[IntArray]  # each continuation without its last token is a prefix of one of them
+    target_tokens: IntArray  # the continuations, concatenated
+    input_indices: IntArray  # for each target token, the index of the input that predicts it
+    offsets: IntArray  # for each target token, its index in its continuation
 
 
 @dataclass(frozen=True)
 class Query:
-    """The log-likelihood requests that have the same context.
-
-    Attributes:
-        context: The token IDs of the context.
-        continuations: The token IDs of each request's continuation.
-        request_indices: The index of each request in the caller's list.
-    """
+    """The log-likelihood requests that have the same context."""
 
     context: IntArray
     continuations: tuple[Continuation, ...]
@@ -53,6 +41,20 @@ class Query:
     def input_length(self) -> int:
         """The length of the longest model input, including the context."""
         return len(self.context) + max(map(len, self.continuations)) - 1
+
+
+@dataclass(eq=False, slots=True)
+class Row:
+    """A generation request in progress."""
+
+    request_index: int
+    tokens: "array[int]"  # the prompt, followed by the tokens generated so far
+    prompt_length: int
+    max_length: int
+    random: Random
+    decoder_start: int = 0  # the number of tokens that an encoder receives instead of the decoder
+    prefix: IntArray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+    cached_length: int = 0  # the number of tokens that the model has processed
 
 
 @lru_cache(maxsize=256)
@@ -80,37 +82,27 @@ def count_shared_tokens(first: IntArray, second: IntArray) -> int:
     return int(mismatch_indices[0]) if len(mismatch_indices) else length
 
 
-def pad_sequences(sequences: Sequence[IntArray], value: int = 0, left: bool = False) -> IntArray:
-    """Stack `sequences` as rows, padded with `value` on the right, or on the left if `left`."""
+def pad_sequences(sequences: Sequence[IntArray], value: int = 0) -> IntArray:
+    """Stack `sequences` as rows, padded with `value` on the right."""
     lengths = np.array([len(sequence) for sequence in sequences])
     is_token = np.arange(lengths.max()) < lengths[:, None]
     matrix = np.full(is_token.shape, value, dtype=np.int64)
-    matrix[is_token[:, ::-1] if left else is_token] = np.concatenate(sequences)
+    matrix[is_token] = np.concatenate(sequences)
     return matrix
 
 
 class PrefixGroup(NamedTuple):
-    """Sequences that start with the same tokens.
+    """Sequences that start with the same tokens."""
 
-    Attributes:
-        prefix_length: The number of shared tokens. It is less than the length of every sequence.
-        indices: The indices of the sequences, ordered so that similar ones are adjacent.
-    """
-
-    prefix_length: int
-    indices: list[int]
+    prefix_length: int  # less than the length of every sequence
+    indices: list[int]  # ordered so that similar sequences are adjacent
 
 
 def group_by_prefix(sequences: Sequence[IntArray], min_saved_tokens: int) -> list[PrefixGroup]:
-    """Partition `sequences` into groups whose prefix is worth computing separately.
+    """Partition non-empty `sequences` into groups whose prefix is worth computing separately.
 
-    The function visits the prefix tree bottom-up. A node becomes a group if that saves enough
-    tokens, and otherwise passes its sequences to its parent.
-
-    Args:
-        sequences: Non-empty token sequences.
-        min_saved_tokens: The number of tokens that a group must save to justify its extra
-            forward passes.
+    The function visits the prefix tree bottom-up. A node becomes a group if that saves more than
+    `min_saved_tokens`, and otherwise passes its sequences to its parent.
     """
     # The last token is never part of a prefix, because its logits are needed.
     stems = [sequence[:-1] for sequence in sequences]

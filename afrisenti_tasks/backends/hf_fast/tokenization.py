@@ -89,12 +89,6 @@ class QueryEncoder:
     `HFLM` tokenizes the context and the continuation together, and removes as many tokens as the
     context has alone. This class does so for one context, and reuses the continuation's tokens for
     all contexts that end in the same tokens.
-
-    Args:
-        backend: The `HFLM` whose tokenizer and settings apply.
-
-    Attributes:
-        truncated_contexts: The contexts that exceeded `backend.max_length`.
     """
 
     def __init__(self, backend: Any) -> None:

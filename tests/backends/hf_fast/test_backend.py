@@ -165,19 +165,26 @@ def test_fallback_with_automatic_batch_size_waits_for_no_other_rank(name, monkey
     assert backend.batch_size == "auto"
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3_5_text"])
-def test_out_of_memory_halves_the_batch_and_resumes(name):
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [
+        ("llama", torch.OutOfMemoryError()),
+        ("qwen3_5_text", torch.OutOfMemoryError()),
+        ("llama", RuntimeError("MPS backend out of memory (MPS allocated: 9.01 GiB)")),
+    ],
+)
+def test_out_of_memory_halves_the_batch_and_resumes(name, error):
     model = build_model(name)
     reference, backend = build_backends(model, batch_tokens=1024)
 
     def limit_memory(_, arguments):
         if arguments[0].numel() > 80:
-            raise torch.OutOfMemoryError
+            raise error
 
     model.get_input_embeddings().register_forward_pre_hook(limit_memory)
     assert_same_results(reference, backend)
     assert backend.batch_tokens < 1024
-    with pytest.raises(torch.OutOfMemoryError):
+    with pytest.raises(type(error)):
         backend.loglikelihood(build_instances("loglikelihood", [("x" * 200, " a")]))
 
 

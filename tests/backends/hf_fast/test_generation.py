@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 from language_models import (
     WORDS,
@@ -12,6 +14,7 @@ from language_models import (
 from afrisenti_tasks import AfriSentiError
 
 FREQUENT_EOS = {"eos_token_id": list(range(1, 60))}
+FREE_MEMORY = "afrisenti_tasks.backends.hf_fast.engine.measure_free_memory"
 ENGINE_MODELS = ["qwen2", "lfm2", "t5"]
 
 
@@ -96,48 +99,56 @@ def test_high_token_limit_does_not_shrink_batches(name):
 
 
 @pytest.mark.parametrize("name", ["gpt_oss", "lfm2"])
-def test_responses_that_exceed_the_cache_are_interrupted_and_resumed(name, monkeypatch):
-    monkeypatch.setattr("afrisenti_tasks.backends.hf_fast.generation.EXPECTED_RESPONSE_TOKENS", 2)
+def test_rows_that_outgrow_the_free_memory_leave_the_batch_and_resume(name, monkeypatch):
     model = build_model(name)
-    model.generation_config.update(eos_token_id=list(range(1, 12)), repetition_penalty=1.2)
+    model.generation_config.update(repetition_penalty=1.2)
     reference, backend = build_backends(model, batch_tokens=256)
-    cached_counts = []
+    token_bytes = (2 if name == "gpt_oss" else 1) * 2 * 2 * 8 * 4  # layers, heads, width, float32
+    monkeypatch.setattr(FREE_MEMORY, lambda _: 2 * 600 * token_bytes)
+    cached_counts, resumed_rows = [], []
 
-    class SmallCacheEngine(backend.engine_class):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            self.max_cached_tokens = 110
+    class RecordingEngine(backend.engine_class):
+        def start_rows(self, queue):
+            resumed_rows.extend(row for row in queue if len(row.tokens) > row.prompt_length)
+            return super().start_rows(queue)
 
-        def decode(self, row_indices, tokens):
-            cached_counts.append(self.cached_token_count)
-            return super().decode(row_indices, tokens)
+        def decode(self):
+            cached_counts.append(self.count_cached_tokens())
+            return super().decode()
 
-    backend.engine_class = SmallCacheEngine
-    arguments = [(p, {"until": [], "max_gen_toks": 40}) for p in generate_prompts(14)]
+    backend.engine_class = RecordingEngine
+    arguments = [(p, {"until": [], "max_gen_toks": 100}) for p in generate_prompts(12)]
     requests = build_instances("generate_until", arguments)
     assert backend.generate_until(requests) == reference.generate_until(requests)
-    assert 100 < max(cached_counts) < 120
+    assert resumed_rows
+    assert 580 < max(cached_counts) <= 600
 
 
-def test_last_rows_of_a_batch_join_the_next_batch():
+def test_waiting_rows_start_as_others_finish_whatever_their_prefix(monkeypatch):
+    monkeypatch.setattr("afrisenti_tasks.backends.hf_fast.backend._PROMPTS_PER_CHUNK", 20)
+    model = build_model("gemma3_text")
+    model.generation_config.update(eos_token_id=list(range(1, 20)), repetition_penalty=1.5)
+    reference, backend = build_backends(model, batch_tokens=128)
+    prompts = [f"{letter * 80} {word}" for letter in "wxyz" for word in WORDS[:10]]
+    arguments = [(prompt, {"until": [], "max_gen_toks": 70}) for prompt in prompts]
+    requests = build_instances("generate_until", arguments)
+    with record_inputs(model) as reference_inputs:
+        expected = reference.generate_until(requests)
+    with record_inputs(model) as inputs:
+        assert backend.generate_until(requests) == expected
+    # The batch has 8 rows, and `hf` needs one pass per token.
+    assert len(inputs) < len(reference_inputs) / 4
+
+
+def test_each_response_is_reported_when_it_ends_and_an_error_there_propagates():
     model = build_model("llama")
     model.generation_config.update(**FREQUENT_EOS)
-    reference, backend = build_backends(model, batch_tokens=256)
-    arguments = [(word, {"until": [], "max_gen_toks": 30}) for word in dict.fromkeys(WORDS[:80])]
-    requests = build_instances("generate_until", arguments)
-    assert backend.generate_until(requests) == reference.generate_until(requests)
-
-
-def test_sampling_is_batched_under_a_high_token_limit():
-    model = build_model("llama", max_position_embeddings=8192)
-    model.generation_config.update(**FREQUENT_EOS)
     _, backend = build_backends(model, batch_tokens=1024)
-    settings = {"until": [], "max_gen_toks": 4096, "do_sample": True, "temperature": 1.0}
-    with record_inputs(model) as inputs:
-        backend.generate_until(
-            build_instances("generate_until", [(w, settings) for w in WORDS[:9]])
-        )
-    assert {len(tokens) for tokens in inputs} == {9}
+    arguments = [(word, {"until": [], "max_gen_toks": 50}) for word in WORDS[:30]]
+    backend.cache_hook = Mock(**{"add_partial.side_effect": RuntimeError("stop")})
+    with record_inputs(model) as inputs, pytest.raises(RuntimeError, match="stop"):
+        backend.generate_until(build_instances("generate_until", arguments))
+    assert len(inputs) == 1
 
 
 def test_model_whose_batched_generation_is_wrong_generates_row_by_row():

@@ -1,26 +1,33 @@
 import hypothesis
 import numpy as np
-import pytest
 import torch
 from hypothesis import strategies as st
 from language_models import DEVICE
 
 from afrisenti_tasks.backends.hf_fast.kernels import (
     AttentionOptions,
-    Segments,
     attend_dense,
     merge_attention,
-    verify_flash,
-    verify_memory_efficient,
 )
+from afrisenti_tasks.backends.hf_fast.segments import SPARE_SLOTS, RowCache, Segments
 
 SLOT_COUNT = 150
+# On CUDA, float16 selects FlashAttention.
+DTYPES = st.sampled_from([torch.float32, torch.float16])
+WINDOWS = st.sampled_from([None, 1, 5])
+SOFTCAPS = st.sampled_from([None, 0.5])
 
 
-def generate_inputs(query_count):
+def assert_close(result, row, expected):
+    tolerance = 1e-5 if result.output.dtype == torch.float32 else 5e-3
+    actual = result.output[row].float(), result.log_sum_exp[row]
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
+
+
+def generate_inputs(query_count, dtype=torch.float32):
     torch.manual_seed(0)
     shapes = [(query_count, 4, 8), (SLOT_COUNT, 2, 8), (SLOT_COUNT, 2, 8)]
-    return [torch.randn(shape).to(DEVICE) for shape in shapes]
+    return [torch.randn(shape).to(DEVICE, dtype) for shape in shapes]
 
 
 def compute_reference(query, key, value, options):
@@ -35,19 +42,20 @@ def compute_reference(query, key, value, options):
 
 @hypothesis.given(
     st.lists(st.tuples(st.integers(1, 9), st.integers(0, 120)), min_size=1, max_size=6),
-    st.sampled_from([None, 1, 5]),
-    st.sampled_from([None, 0.5]),
+    WINDOWS,
+    SOFTCAPS,
+    DTYPES,
 )
-def test_segments_attend_causally_to_their_keys(lengths, window, softcap):
+def test_segments_attend_causally_to_their_keys(lengths, window, softcap, dtype):
     query_lengths, earlier_counts = np.array(lengths).T
     key_lengths = query_lengths + earlier_counts
     slots = [
         np.random.default_rng(length).permutation(SLOT_COUNT)[:length] for length in key_lengths
     ]
-    query, key, value = generate_inputs(query_lengths.sum())
+    query, key, value = generate_inputs(query_lengths.sum(), dtype)
     options = AttentionOptions(0.3, softcap, window)
-    segments = Segments(query_lengths, key_lengths, np.concatenate(slots), query.device)
-    result = segments.attend_padded(query, key, value, options)
+    segments = Segments(query_lengths, slots, query.device)
+    result = segments.attend(0, query, key, value, options)
     visible_slots = [
         segment_slots[: end + 1][-(window or SLOT_COUNT) :]
         for segment_slots, earlier_count in zip(slots, earlier_counts, strict=True)
@@ -55,7 +63,26 @@ def test_segments_attend_causally_to_their_keys(lengths, window, softcap):
     ]
     for row, visible in enumerate(visible_slots):
         expected = compute_reference(query[row], key[visible], value[visible], options)
-        torch.testing.assert_close((result.output[row], result.log_sum_exp[row]), expected)
+        assert_close(result, row, expected)
+
+
+@hypothesis.given(st.lists(st.integers(1, 140), min_size=1, max_size=6), WINDOWS, SOFTCAPS, DTYPES)
+def test_decoding_steps_attend_to_the_cache_of_their_row(lengths, window, softcap, dtype):
+    query, key, value = generate_inputs(len(lengths), dtype)
+    options = AttentionOptions(0.3, softcap, window)
+    rng = np.random.default_rng(0)
+    slots = [rng.integers(SLOT_COUNT, size=length + SPARE_SLOTS) for length in lengths]
+    cache = RowCache(query.device)
+    cache.rebuild([row_slots[:-SPARE_SLOTS] for row_slots in slots], [(key, value)])
+    for step in range(SPARE_SLOTS):
+        cache.start_step(torch.tensor(lengths, device=query.device) + step)
+        new_slots = [row_slots[step - SPARE_SLOTS] for row_slots in slots]
+        result = cache.attend(0, query, key[new_slots], value[new_slots], options)
+    for row, row_slots in enumerate(slots):
+        visible = row_slots[-(window or len(row_slots)) :]
+        assert_close(
+            result, row, compute_reference(query[row], key[visible], value[visible], options)
+        )
 
 
 def test_merged_parts_equal_attention_over_all_keys():
@@ -66,14 +93,5 @@ def test_merged_parts_equal_attention_over_all_keys():
         for slots in (slice(40), slice(40, None))
     ]
     expected, _ = compute_reference(query[0], key, value, options)
-    torch.testing.assert_close(merge_attention(*parts)[0, 0], expected)
-
-
-@pytest.mark.parametrize("device", sorted({"cpu", DEVICE}))
-@pytest.mark.parametrize("verify", [verify_flash, verify_memory_efficient])
-def test_cuda_kernels_are_rejected_where_they_cannot_run(verify, device, caplog):
-    is_supported = device == "cuda" and (
-        verify is verify_memory_efficient or torch.cuda.get_device_capability() >= (8, 0)
-    )
-    assert verify.__wrapped__(torch.device(device), torch.float16, 64) == is_supported
-    assert ("hf-fast does not use" in caplog.text) != is_supported
+    merge_attention(*parts)
+    torch.testing.assert_close(parts[0].output[0, 0], expected)
