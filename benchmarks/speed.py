@@ -69,6 +69,9 @@ CPU_WORKLOADS = {
     **build_generation_workloads(
         "smollm2", Workload("smollm2-135m", 7, TWO_LANGUAGES, 12, 24, (1, 12, 24), 4), 900
     ),
+    **build_generation_workloads(
+        "qwen3.5", Workload("qwen3.5-0.8b", 7, TWO_LANGUAGES, 12, 24, (24,), 4), 900
+    ),
 }
 GPU_WORKLOADS = {}
 for shape in ("llama-1b", "llama-8b", "gemma3-1b", "qwen3.5-0.8b", "gpt-oss-20b"):

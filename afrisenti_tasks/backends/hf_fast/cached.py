@@ -1,7 +1,7 @@
 """The engine for any model with a transformers cache, including recurrent and hybrid models.
 
-The cache of the prefix is copied to every row of a batch. Padding never enters a cache that is used
-again, so the model needs no mask and its recurrent state stays exact.
+The cache of the prefix is copied to every row of a batch. Padding never passes through the model
+into a cache that is used again, so a recurrent state stays exact.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from afrisenti_tasks.backends.hf_fast.engine import CausalEngine, LogitBatch, count_fitting
 from afrisenti_tasks.backends.hf_fast.sequences import IntArray, Query, Row, pad_sequences
 from afrisenti_tasks.utils.hardware import copy_to_device
 
-_MIN_COLUMN_COUNT = 32
+# Prompt tokens beyond the shortest prompt of a generation batch cost one decoding step each.
+_MAX_LENGTH_DIFFERENCE = 32
 _MAX_PADDING_RATIO = 1.2
 # Recomputing a shorter prefix costs less than processing each sequence token by token.
 _MIN_STEPWISE_PREFIX_LENGTH = 256
@@ -33,7 +35,6 @@ class CachedEngine(CausalEngine):
         self._prefix: IntArray = np.empty(0, dtype=np.int64)
         self._prefix_cache: Any = None
         self._cache: Any = None
-        self._last_batch: list[Row] = []
         self._length = 0
 
     def set_prefix(self, prefix: IntArray) -> None:
@@ -106,27 +107,23 @@ class CachedEngine(CausalEngine):
 
     def start_rows(self, queue: Sequence[Row]) -> Tensor:
         """Process as many tokens as the shortest row has. The others follow one per step."""
-        first, candidates = queue[0], queue[: self._max_rows]
+        first, candidates = queue[0], queue[: self._max_rows - len(self.rows)]
         lengths = np.array([len(row.tokens) for row in candidates])
         widths = np.maximum.accumulate(lengths)
-        # Those steps are worthwhile while they are fewer than the steps of another batch.
-        step_count = max(
-            (len(row.tokens) - row.prompt_length for row in self._last_batch),
-            default=first.max_length - first.prompt_length,
-        )
+        row_counts = len(self.rows) + np.arange(1, len(widths) + 1)
         batch_size = count_fitting(
             np.array([row.prefix is first.prefix for row in candidates])
-            & (widths - np.minimum.accumulate(lengths) <= max(_MIN_COLUMN_COUNT, step_count))
-            & (np.arange(1, len(widths) + 1) * widths <= self.max_starting_tokens)
+            & (widths - np.minimum.accumulate(lengths) <= _MAX_LENGTH_DIFFERENCE)
+            & (row_counts * widths.clip(min=self._get_width()) <= self.max_starting_tokens)
         )
-        self.rows = self._last_batch = list(candidates[:batch_size])
         self.set_prefix(first.prefix)
         self._copy_prefix(batch_size)
-        sequences = [np.array(row.tokens) for row in self.rows]
+        sequences = [np.array(row.tokens) for row in queue[:batch_size]]
         logits = self._append_columns(sequences, min(map(len, sequences)))
         assert logits is not None  # every row is longer than the prefix
-        for row in self.rows:
+        for row in queue[:batch_size]:
             row.cached_length = self._length
+            self.rows.append(row)
         return logits
 
     def decode(self) -> Tensor:
@@ -138,10 +135,15 @@ class CachedEngine(CausalEngine):
         if indices:
             self._select_rows(np.array(indices))
 
+    def count_cached_tokens(self) -> int:
+        return len(self.rows) * self._get_width()
+
     def measure_token_bytes(self) -> int:
-        layers = getattr(self._cache, "layers", ())
-        parts = [getattr(layer, name, None) for layer in layers for name in ("keys", "values")]
-        return sum(part[0, :, 0].nbytes for part in parts if part is not None and part.numel())
+        layers = _get_attention_layers(self._cache)
+        return sum(layer.keys[0, :, 0].nbytes + layer.values[0, :, 0].nbytes for layer in layers)
+
+    def _get_width(self) -> int:
+        return max((row.cached_length for row in self.rows), default=0)
 
     def _copy_prefix(self, row_count: int) -> None:
         self._cache, self._length = deepcopy(self._prefix_cache), len(self._prefix)
@@ -154,7 +156,7 @@ class CachedEngine(CausalEngine):
     def _append_columns(self, sequences: Sequence[IntArray], end: int) -> Tensor | None:
         """Process `sequences` up to index `end`. Return the last logits, if any token was new."""
         logits = None
-        column_count = max(_MIN_COLUMN_COUNT, self.batch_tokens // len(sequences))
+        column_count = max(_MAX_LENGTH_DIFFERENCE, self.batch_tokens // len(sequences))
         for start in range(self._length, end, column_count):
             columns = slice(start, min(start + column_count, end))
             tokens = np.stack([sequence[columns] for sequence in sequences])
@@ -162,14 +164,64 @@ class CachedEngine(CausalEngine):
             logits = self._append_tokens(tokens, last_indices)
         return logits
 
-    def _append_tokens(self, tokens: IntArray, read_indices: IntArray) -> Tensor:
+    def _append_tokens(self, tokens: IntArray, read_indices: IntArray, **inputs: Any) -> Tensor:
         input_ids = copy_to_device(tokens, self.device)
         logits, output = self._call_model(
-            read_indices, input_ids=input_ids, cache=self._cache, use_cache=True
+            read_indices, input_ids=input_ids, cache=self._cache, use_cache=True, **inputs
         )
         self._cache = output.cache
         self._length += tokens.shape[1]
         return logits
+
+
+def _get_attention_layers(cache: Any) -> list[Any]:
+    layers = getattr(cache, "layers", ())
+    return [layer for layer in layers if getattr(getattr(layer, "keys", None), "ndim", 0) == 4]
+
+
+class HybridEngine(CachedEngine):
+    """Merges generation batches of any prefix and length, for recurrent and attention layers.
+
+    A recurrent state has no length. Keys and values are padded on the left and masked.
+    """
+
+    _has_decoded = False
+
+    def can_start_row(self, row: Row) -> bool:
+        max_count = self._max_rows // 2 if self._has_decoded else self._max_rows - 1
+        token_count = (len(self.rows) + 1) * max(self._get_width(), len(row.tokens))
+        fits = len(self.rows) <= max_count and token_count <= self.max_starting_tokens
+        return fits or not self.rows
+
+    def start_rows(self, queue: Sequence[Row]) -> Tensor:
+        earlier_layers = self._cache.layers if self.rows else []
+        logits, self._has_decoded = super().start_rows(queue), False
+        width = self._get_width()
+        for earlier, layer in zip(earlier_layers, self._cache.layers, strict=False):
+            for name in ("keys", "values"):
+                if getattr(layer, name, None) is not None:
+                    parts = getattr(earlier, name), getattr(layer, name)
+                    padded = [pad(part, (0, 0, width - part.shape[2], 0)) for part in parts]
+                    setattr(layer, name, torch.cat(padded))
+            for name in ("conv_states", "recurrent_states"):
+                states = getattr(layer, name, {})
+                for index, state in states.items():
+                    if state is not None:
+                        states[index] = torch.cat([getattr(earlier, name)[index], state])
+            vars(earlier).clear()  # frees its memory before the next layer is copied
+        return logits
+
+    def decode(self) -> Tensor:
+        width, self._has_decoded = self._get_width(), True
+        for layer in _get_attention_layers(self._cache):  # the longest row may have left
+            layer.keys, layer.values = layer.keys[:, :, -width:], layer.values[:, :, -width:]
+        positions = copy_to_device(np.array([[r.cached_length] for r in self.rows]), self.device)
+        return self._append_tokens(
+            self._advance_rows()[:, None],
+            np.arange(len(self.rows)),
+            position_ids=positions,
+            attention_mask=torch.arange(width + 1, device=self.device) >= width - positions,
+        )
 
 
 class StepwiseEngine(CachedEngine):
@@ -182,7 +234,7 @@ class StepwiseEngine(CachedEngine):
         """Compute the cache of `prefix`, if it is long enough to be worth reusing."""
         super().set_prefix(prefix if len(prefix) >= _MIN_STEPWISE_PREFIX_LENGTH else prefix[:0])
 
-    def _append_tokens(self, tokens: IntArray, read_indices: IntArray) -> Tensor:
+    def _append_tokens(self, tokens: IntArray, read_indices: IntArray, **_: Any) -> Tensor:
         append_tokens = super()._append_tokens
         if self._cache is None:
             return append_tokens(tokens, read_indices)

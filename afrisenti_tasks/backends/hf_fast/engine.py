@@ -47,7 +47,7 @@ class Engine(ABC):
         self.max_generation_rows = max(1, batch_tokens // 16)
         # The other half of the memory remains for padding, activations and logits.
         fitting_count = measure_free_memory(self.device) // 2 // max(1, token_bytes)
-        self.max_cached_tokens = min(fitting_count, batch_tokens * 256)
+        self.max_cached_tokens = min(fitting_count, batch_tokens * 128)
         self.rows: list[Row] = []  # the generation batch, oldest first
 
     @property

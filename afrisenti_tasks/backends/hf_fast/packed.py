@@ -73,7 +73,7 @@ class PackedEngine(CausalEngine):
     def __init__(self, model: Any, batch_tokens: int, token_bytes: int = 0) -> None:
         super().__init__(model, batch_tokens, token_bytes)
         self._prefix = Prefix(_EMPTY, [])
-        self._cache = RowCache(self.device)
+        self._cache = RowCache(self.device, 4 * batch_tokens)
         # The rows of `_cache`. A removed row is decoded in vain until the cache is rebuilt.
         self._cached_rows: dict[Row, Prefix] = {}
         self._prefix_ranges: list[tuple[Prefix, slice]] = []

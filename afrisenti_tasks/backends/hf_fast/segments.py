@@ -161,11 +161,13 @@ class RowCache(SequenceAttention):
     """The keys and values of generation rows, which each decoding step extends and reads in place.
 
     A row occupies consecutive slots. Rows of similar length are adjacent and padded to one size,
-    so they form a dense batch without a copy.
+    so they form a dense batch without a copy. Reading `min_bucket_slots` of padding is cheaper
+    than attending to several such batches.
     """
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, min_bucket_slots: int = 0) -> None:
         super().__init__()
+        self._min_bucket_slots = min_bucket_slots
         self._device = device
         self.layers: KeysAndValues = []
         self.starts: IntArray = np.empty(0, dtype=np.int64)
@@ -178,7 +180,8 @@ class RowCache(SequenceAttention):
         self.starts, self.slot_count = np.empty_like(lengths), 0
         self._groups: list[tuple[Tensor, slice, int]] = []
         sources = []
-        for group in _group_by_size(np.ones_like(lengths), lengths + SPARE_SLOTS):
+        sizes = (lengths + SPARE_SLOTS).clip(min=self._min_bucket_slots // len(lengths))
+        for group in _group_by_size(np.ones_like(lengths), sizes):
             padded = _pad_slots(slots, offsets[group], lengths[group], SPARE_SLOTS)
             start, capacity = self.slot_count, padded.shape[1]
             self.slot_count += padded.size

@@ -10,14 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers.cache_utils import (
-    DummyLayer,
-    DynamicCache,
-    DynamicLayer,
-    DynamicSlidingWindowLayer,
-)
+from transformers import cache_utils as caches
 
-from afrisenti_tasks.backends.hf_fast.cached import CachedEngine, StepwiseEngine
+from afrisenti_tasks.backends.hf_fast.cached import CachedEngine, HybridEngine, StepwiseEngine
 from afrisenti_tasks.backends.hf_fast.engine import CausalEngine, Engine, UnsupportedModelError
 from afrisenti_tasks.backends.hf_fast.logits import override_output_layer
 from afrisenti_tasks.backends.hf_fast.packed import PackedEngine
@@ -32,6 +27,7 @@ PROBE_TEXT = (
 )
 _PROBE_PREFIX_LENGTH = 6
 _PROBE_BATCH_TOKENS = 1024
+_RECURRENT_LAYERS = {caches.LinearAttentionLayer, caches.LinearAttentionAndFullAttentionLayer}
 _SEQ2SEQ_MODEL_TYPES = ("mt5", "t5")
 # The largest accepted mean relative error of the logits. Rounding alone stays well below it.
 _TOLERANCES = {torch.bfloat16: 0.08, torch.float16: 0.02}
@@ -52,11 +48,10 @@ def select_engine(model: Any, is_causal: bool, probe_tokens: IntArray) -> tuple[
             raise UnsupportedModelError(f"model_type={model.config.model_type} is not T5 or mT5")
         return Seq2SeqEngine, 0
 
-    for engine_class in (PackedEngine, CachedEngine, StepwiseEngine):
+    for engine_class in (PackedEngine, HybridEngine, CachedEngine, StepwiseEngine):
         try:
-            if engine_class is PackedEngine:
-                _validate_packed_config(model.config.get_text_config(decoder=True))
-            elif engine_class is CachedEngine:
+            _validate_config(engine_class, model.config.get_text_config(decoder=True))
+            if engine_class in (HybridEngine, CachedEngine):
                 _validate_state_continuation(model, probe_tokens)
             engine = engine_class(model, _PROBE_BATCH_TOKENS)
             with _record_dtypes(model) as dtypes:
@@ -86,11 +81,16 @@ def _record_dtypes(model: Any) -> Iterator[set[torch.dtype]]:
         yield dtypes
 
 
-def _validate_packed_config(config: Any) -> None:
+def _validate_config(engine_class: type[Engine], config: Any) -> None:
     """Reject the features that a short probe could miss."""
-    layer_classes = {type(layer) for layer in DynamicCache(config=config).layers}
-    if not layer_classes <= {DynamicLayer, DynamicSlidingWindowLayer, DummyLayer}:
+    if engine_class not in (PackedEngine, HybridEngine):
+        return
+    layer_classes = {type(layer) for layer in caches.DynamicCache(config=config).layers}
+    layer_classes -= {caches.DynamicLayer, caches.DummyLayer}
+    if engine_class is PackedEngine and layer_classes - {caches.DynamicSlidingWindowLayer}:
         raise UnsupportedModelError("some layers cache more than keys and values")
+    if engine_class is HybridEngine and (not layer_classes or layer_classes - _RECURRENT_LAYERS):
+        raise UnsupportedModelError("the layers are not recurrent and full attention layers")
     # Llama 4 computes both from a token's index in the row instead of its position ID.
     for name in ("attention_chunk_size", "attn_temperature_tuning"):
         if getattr(config, name, None):
@@ -141,11 +141,13 @@ def _measure_engine_error(engine: CausalEngine, probe_tokens: IntArray) -> float
         Row(index, array("q", context), len(context), len(tokens), Random(0), prefix=prefix)
         for index, context in enumerate(contexts)
     ]
-    actual = [engine.start_rows(rows)]
+    actual = [engine.start_rows(rows[:2])]
+    if engine.can_start_row(rows[2]):
+        actual.append(engine.start_rows(rows[2:]))
     expected = [plain_logits[row.request_index, :1, row.cached_length - 1] for row in engine.rows]
     for row in rows:
         row.tokens.extend(continuations[0])
-    engine.keep_rows([0, 2])
+    engine.keep_rows([0, 2] if len(engine.rows) == 3 else [1])
     actual.append(engine.decode())
     expected += [plain_logits[row.request_index, :1, row.cached_length - 1] for row in engine.rows]
     return float(np.max([scoring_error, _compute_error(torch.cat(actual), torch.cat(expected))]))

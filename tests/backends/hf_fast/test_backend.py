@@ -31,7 +31,7 @@ from stubs import FLAN, SAMPLE, SMOL, run_evaluation
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.backends.hf_fast.backend import FastHFLM
-from afrisenti_tasks.backends.hf_fast.cached import CachedEngine
+from afrisenti_tasks.backends.hf_fast.cached import CachedEngine, HybridEngine
 from afrisenti_tasks.backends.hf_fast.loading import disable_weight_retying
 from afrisenti_tasks.backends.hf_fast.packed import PackedEngine
 
@@ -44,8 +44,11 @@ def test_results_equal_those_of_hf(name, caplog):
     reference, backend = build_backends(build_model(name))
     assert_same_results(reference, backend)
     assert caplog.text.count(FALLBACK_WARNING) == (name in FALLBACK_MODELS)
-    if name in PACKED_MODELS | CACHED_MODELS:
-        assert backend.engine_class is (PackedEngine if name in PACKED_MODELS else CachedEngine)
+    if name in PACKED_MODELS:
+        assert backend.engine_class is PackedEngine
+    elif name in CACHED_MODELS:
+        is_hybrid = name not in ("bloom", "llama4_text")
+        assert backend.engine_class is (HybridEngine if is_hybrid else CachedEngine)
 
 
 @pytest.mark.parametrize("request_type", ["loglikelihood", "generate_until"])
@@ -115,7 +118,7 @@ def test_text_decoder_of_a_multimodal_checkpoint_reuses_prefixes(tmp_path):
     config = transformers.Qwen3_5Config(text_config=DELTA_NET, vision_config=vision)
     transformers.Qwen3_5ForConditionalGeneration(config).save_pretrained(tmp_path)
     reference, backend = build_backends(str(tmp_path), device=DEVICE)
-    assert backend.engine_class is CachedEngine
+    assert backend.engine_class is HybridEngine
     assert_same_results(reference, backend)
 
 

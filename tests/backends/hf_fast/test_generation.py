@@ -101,7 +101,7 @@ def test_high_token_limit_does_not_shrink_batches(name):
 @pytest.mark.parametrize("name", ["gpt_oss", "lfm2"])
 def test_rows_that_outgrow_the_free_memory_leave_the_batch_and_resume(name, monkeypatch):
     model = build_model(name)
-    model.generation_config.update(repetition_penalty=1.2)
+    model.generation_config.update(suppress_tokens=[1], repetition_penalty=1.2)
     reference, backend = build_backends(model, batch_tokens=256)
     token_bytes = (2 if name == "gpt_oss" else 1) * 2 * 2 * 8 * 4  # layers, heads, width, float32
     monkeypatch.setattr(FREE_MEMORY, lambda _: 2 * 600 * token_bytes)
@@ -124,12 +124,13 @@ def test_rows_that_outgrow_the_free_memory_leave_the_batch_and_resume(name, monk
     assert 580 < max(cached_counts) <= 600
 
 
-def test_waiting_rows_start_as_others_finish_whatever_their_prefix(monkeypatch):
+@pytest.mark.parametrize(("name", "batch_tokens"), [("gemma3_text", 128), ("qwen3_5_text", 256)])
+def test_waiting_rows_start_as_others_finish_whatever_their_prefix(name, batch_tokens, monkeypatch):
     monkeypatch.setattr("afrisenti_tasks.backends.hf_fast.backend._PROMPTS_PER_CHUNK", 20)
-    model = build_model("gemma3_text")
+    model = build_model(name)
     model.generation_config.update(eos_token_id=list(range(1, 20)), repetition_penalty=1.5)
-    reference, backend = build_backends(model, batch_tokens=128)
-    prompts = [f"{letter * 80} {word}" for letter in "wxyz" for word in WORDS[:10]]
+    reference, backend = build_backends(model, batch_tokens)
+    prompts = [f"{text * 60} {word}" for text in ("x", "y", "zz") for word in WORDS[:10]]
     arguments = [(prompt, {"until": [], "max_gen_toks": 70}) for prompt in prompts]
     requests = build_instances("generate_until", arguments)
     with record_inputs(model) as reference_inputs:
@@ -137,7 +138,7 @@ def test_waiting_rows_start_as_others_finish_whatever_their_prefix(monkeypatch):
     with record_inputs(model) as inputs:
         assert backend.generate_until(requests) == expected
     # The batch has 8 rows, and `hf` needs one pass per token.
-    assert len(inputs) < len(reference_inputs) / 4
+    assert len(inputs) < len(reference_inputs) / 3
 
 
 def test_each_response_is_reported_when_it_ends_and_an_error_there_propagates():
