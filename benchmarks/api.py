@@ -1,4 +1,4 @@
-"""Measure `afrisenti-api`. `agreement` and `command-time` need `llama-server` on PATH.
+"""Measure `afrisenti-api`. `agreement` and `command-time` need `llama-server` or `ollama` on PATH.
 
 python benchmarks/api.py agreement      predictions against hf-fast, requests and computed tokens
 python benchmarks/api.py command-time   the whole lm_eval command, beside `hf`
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,23 +23,34 @@ from aiohttp import web
 from afrisenti_tasks import register
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from llama_server import run_llama_server, write_gguf
-from mock_api import create_top_list_body, get_samples
+from llama_server import run_llama_server, run_ollama, write_gguf
+from mock_api import (
+    AMHARIC_WORDS,
+    YORUBA_WORDS,
+    create_top_list_body,
+    get_samples,
+    write_label_prompt,
+)
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LOCAL_MODEL_ARGUMENTS = f"pretrained={MODEL},dtype=float32"
 LABEL_COUNT = 3
+LABEL_WORDS = {"yor": YORUBA_WORDS, "amh": AMHARIC_WORDS}
 MEMORY_SAMPLE_INTERVAL = 2000  # requests
 
 
 @contextmanager
 def serve_model(options):
-    """Start llama-server, and yield the `--model_args` of `afrisenti-api` for it."""
+    """Start the server, and yield the `--model_args` of `afrisenti-api` for it."""
     with tempfile.TemporaryDirectory() as directory:
         model_path = Path(directory, "model.gguf")
         write_gguf(MODEL, model_path)
         server_options = ["--threads", options.threads, "--parallel", 1, "--ctx-size", 4096]
-        with run_llama_server(model_path, *server_options) as url:
+        with (
+            run_ollama(model_path, MODEL, {"num_thread": options.threads})
+            if options.server == "ollama"
+            else run_llama_server(model_path, *server_options)
+        ) as url:
             yield f"model={MODEL},base_url={url}/v1"
 
 
@@ -55,9 +67,13 @@ def measure_agreement(options):
     register()
     settings = {"tasks": [options.task], "num_fewshot": options.shots, "limit": options.limit}
     settings |= {"apply_chat_template": True, "device": "cpu"}
-    with serve_model(options) as model_arguments:
-        results = lm_eval.simple_evaluate("afrisenti-api", model_arguments, **settings)
-    reference = lm_eval.simple_evaluate("hf-fast", LOCAL_MODEL_ARGUMENTS, **settings)
+    with tempfile.TemporaryDirectory() as directory:
+        if options.label_words:
+            prompt = write_label_prompt(Path(directory), LABEL_WORDS[options.label_words])["prompt"]
+            settings["metadata"] = {"afrisenti_prompt": str(prompt)}
+        with serve_model(options) as model_arguments:
+            results = lm_eval.simple_evaluate("afrisenti-api", model_arguments, **settings)
+        reference = lm_eval.simple_evaluate("hf-fast", LOCAL_MODEL_ARGUMENTS, **settings)
     pairs = list(zip(get_samples(results), get_samples(reference), strict=True))
     usage = results["config"]["token_usage"]
     computed_count = usage["prompt_tokens"] - usage["cached_prompt_tokens"]
@@ -72,6 +88,7 @@ def measure_agreement(options):
         sample["weighted_f1"] == expected["weighted_f1"] for sample, expected in pairs
     )
     print(f"equal predictions: {equal_count} of {len(pairs)}")
+    print("predictions of hf-fast:", dict(Counter(sample["weighted_f1"][1] for _, sample in pairs)))
     print(f"unparsed: {sum(sample['unparsed'] for sample, _ in pairs):.0f}")
     print(f"requests per tweet: {usage['requests'] / len(pairs):.2f}")
     print(f"prompt tokens computed: {computed_count:,}")
@@ -137,10 +154,12 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("measurement", choices=["agreement", "command-time", "throughput"])
-    parser.add_argument("--task", default="afrisenti_hau", help="The task for llama-server.")
+    parser.add_argument("--task", default="afrisenti_hau", help="The task for the server.")
+    parser.add_argument("--server", choices=["llama-server", "ollama"], default="llama-server")
+    parser.add_argument("--label-words", choices=LABEL_WORDS, help="Their language (agreement).")
     parser.add_argument("--shots", type=int, default=6, help="The value of --num_fewshot.")
     parser.add_argument("--limit", type=int, help="Tweets per task: 200, or all for throughput.")
-    parser.add_argument("--threads", type=int, default=2, help="The threads of llama-server.")
+    parser.add_argument("--threads", type=int, default=2, help="The threads of the server.")
     parser.add_argument("--use-cache", action="store_true", help="Add --use_cache (throughput).")
     options = parser.parse_args()
     if options.measurement == "throughput":

@@ -1,14 +1,17 @@
-"""Run llama.cpp's server on loopback, with a Llama-architecture checkpoint in float32."""
+"""Run llama.cpp's server or Ollama on loopback, with a Llama-architecture checkpoint in float32."""
 
 import json
+import os
 import socket
 import subprocess
+import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import gguf
+import psutil
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
@@ -22,6 +25,17 @@ FLOAT32_ATTENTION_OPTIONS = [
     "--cache-type-v",
     "f32",
 ]
+# SmolLM2's chat template in Ollama's syntax. A final assistant message is continued.
+OLLAMA_MODELFILE = '''FROM {model_path}
+{parameters}
+SYSTEM You are a helpful AI assistant named SmolLM, trained by Hugging Face
+TEMPLATE """{template}"""
+'''
+OLLAMA_TEMPLATE = """{{- range $i, $_ := .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if ne (len (slice $.Messages $i)) 1 }}<|im_end|>
+{{ else if ne .Role "assistant" }}<|im_end|>
+<|im_start|>assistant
+{{ end }}{{ end }}"""
 
 
 def write_gguf(model_name, output_path):
@@ -74,28 +88,59 @@ def write_gguf(model_name, output_path):
 @contextmanager
 def run_llama_server(model_path, *options):
     """Serve `model_path` with the command-line `options`, and yield the server's URL."""
-    with socket.create_server(("127.0.0.1", 0)) as temporary_socket:
-        port = temporary_socket.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
+    port = find_free_port()
     command = ["llama-server", "--model", model_path, "--host", "127.0.0.1", "--port", port]
-    command += FLOAT32_ATTENTION_OPTIONS
-    log_path = model_path.with_suffix(".log")
+    command += [*FLOAT32_ATTENTION_OPTIONS, *options]
+    url = f"http://127.0.0.1:{port}"
+    with run_server(command, f"{url}/health", model_path.with_name("llama.log")):
+        yield url
+
+
+@contextmanager
+def run_ollama(model_path, model_name, parameters):
+    """Serve `model_path` as `model_name`, without cloud features, and yield the server's URL."""
+    url = f"http://127.0.0.1:{find_free_port()}"
+    with tempfile.TemporaryDirectory(dir=model_path.parent) as home:
+        environment = {"PATH": os.environ["PATH"], "HOME": home, "OLLAMA_HOST": url}
+        environment["OLLAMA_NO_CLOUD"] = "1"
+        modelfile = Path(home, "Modelfile")
+        lines = "\n".join(f"PARAMETER {name} {value}" for name, value in parameters.items())
+        text = OLLAMA_MODELFILE.format(
+            model_path=model_path, parameters=lines, template=OLLAMA_TEMPLATE
+        )
+        modelfile.write_text(text, encoding="utf-8")
+        with run_server(["ollama", "serve"], url, Path(home, "ollama.log"), environment):
+            command = ["ollama", "create", model_name, "--file", modelfile]
+            subprocess.run(command, env=environment, check=True, capture_output=True)
+            yield url
+
+
+@contextmanager
+def run_server(command, health_url, log_path, environment=None):
     with (
         log_path.open("wb") as log,
-        subprocess.Popen(list(map(str, [*command, *options])), stdout=log, stderr=log) as server,
+        subprocess.Popen([*map(str, command)], stdout=log, stderr=log, env=environment) as server,
     ):
         try:
             deadline = time.monotonic() + STARTUP_TIMEOUT_SECONDS
-            while not is_healthy(url):
+            while not is_healthy(health_url):
                 if server.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"llama-server did not start: {log_path.read_bytes()}")
+                    raise RuntimeError(f"{command[0]} did not start: {log_path.read_bytes()}")
                 time.sleep(0.1)
-            yield url
+            yield
         finally:
+            with suppress(psutil.NoSuchProcess):  # Ollama runs the model in a child process
+                for process in psutil.Process(server.pid).children(recursive=True):
+                    process.kill()
             server.kill()
 
 
+def find_free_port():
+    with socket.create_server(("127.0.0.1", 0)) as temporary_socket:
+        return temporary_socket.getsockname()[1]
+
+
 def is_healthy(url):
-    with suppress(OSError), urllib.request.urlopen(f"{url}/health", timeout=5):
+    with suppress(OSError), urllib.request.urlopen(url, timeout=5):
         return True
     return False

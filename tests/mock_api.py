@@ -9,6 +9,10 @@ from typing import Any, NamedTuple
 
 from stubs import run_evaluation
 
+from afrisenti_tasks.backends.api.prompts import PROBE_TEXT
+
+YORUBA_WORDS = ("búburú", "dáadáa", "àárín")
+AMHARIC_WORDS = ("አሉታዊ", "አዎንታዊ", "ገለልተኛ")
 USAGE = {
     "prompt_tokens": 50,
     "completion_tokens": 2,
@@ -27,9 +31,14 @@ class Response(NamedTuple):
 class MockHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         payload = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.payloads.append(payload)
-        self.server.request_headers = self.headers
-        result = self.server.create_response(payload)
+        self.server.request_path, self.server.request_headers = self.path, self.headers
+        (self.server.probes if is_probe(payload) else self.server.payloads).append(payload)
+        if is_probe(payload) and not self.server.scripts_probes:
+            result = create_top_list_body({"Hello": 0.5})
+        else:
+            result = self.server.create_response(payload)
+        if isinstance(result, dict) and self.server.model:
+            result = {"model": self.server.model} | result
         status, body, headers = result if isinstance(result, Response) else Response(200, result)
         if body is not None:
             content = (body if isinstance(body, str) else json.dumps(body)).encode()
@@ -44,9 +53,21 @@ class MockHandler(BaseHTTPRequestHandler):
         pass
 
 
+def is_probe(payload):
+    """Return whether `payload` examines the server, and does not ask for a label."""
+    fields = payload.get("sampling_params", payload)
+    names = ("max_tokens", "max_completion_tokens", "max_new_tokens")
+    scores_prompt = payload.keys() & {"echo", "return_logprob", "logit_bias"}
+    return PROBE_TEXT in str(payload) or (1 in map(fields.get, names) and not scores_prompt)
+
+
 @contextmanager
-def serve_responses(*responses):
-    """Serve `responses` in order, repeating the last. A callable one receives the payload."""
+def serve_responses(*responses, scripts_probes=False, model=None):
+    """Serve `responses` in order, repeating the last. A callable one receives the payload.
+
+    Probes are recorded in `probes`, not in `payloads`, and get a fixed response unless
+    `scripts_probes` is set.
+    """
     queue = list(responses)
 
     def create_response(payload):
@@ -55,6 +76,7 @@ def serve_responses(*responses):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), MockHandler) as server:
         server.payloads, server.create_response = [], create_response
+        server.probes, server.scripts_probes, server.model = [], scripts_probes, model
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:
@@ -101,3 +123,24 @@ def get_samples(results):
 def get_metric(results, name):
     [metrics] = results["results"].values()
     return metrics[f"{name},none"]
+
+
+def get_probabilities(results):
+    """Return the first tweet's probability of each label."""
+    return [math.exp(value) for value, _ in get_samples(results)[0]["filtered_resps"]]
+
+
+def get_predictions(results):
+    return [sample["weighted_f1"][1] for sample in get_samples(results)]
+
+
+def write_label_prompt(directory, words):
+    """Write a prompt with `words` for negative, positive and neutral, and return its option."""
+    fields = {
+        "instruction": "Classify the sentiment of the tweet as {}, {} or {}.".format(*words),
+        "template": "Tweet: {tweet}\nSentiment:",
+        "labels": dict(zip(("negative", "positive", "neutral"), words, strict=True)),
+    }
+    path = directory / "prompt.yaml"
+    path.write_text(json.dumps(fields, ensure_ascii=False), encoding="utf-8")
+    return {"prompt": path}

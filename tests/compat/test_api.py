@@ -19,11 +19,12 @@ from mock_api import (
     get_samples,
     serve_responses,
 )
-from stubs import SMOL, run_evaluation
+from stubs import SMOL, StubLM, run_evaluation
 from transformers import AutoTokenizer
 
 from afrisenti_tasks import AfriSentiError
-from afrisenti_tasks.compat.api import run_api_requests
+from afrisenti_tasks.backends.request import ClassificationRequest
+from afrisenti_tasks.compat.api import identify_served_model, run_api_requests
 
 TASK = "afrisenti_gen_hau"
 TOKENIZER = {"tokenizer": SMOL, "tokenizer_backend": "huggingface"}
@@ -151,6 +152,8 @@ def test_persistent_failure_stops_run_and_cache_resumes_it(tmp_path, concurrency
         ),
         ("local-chat-completions", create_chat_body("positive", "content_filter")),
         ("local-chat-completions", create_chat_body("positive", "SAFETY")),
+        ("afrisenti-api", create_error(400, "We've limited access.", code="invalid_prompt")),
+        ("afrisenti-api", create_chat_body("positive", "content_filter: PROHIBITED_CONTENT")),
         ("local-chat-completions", create_choice_error({"code": "content_filter"})),
         ("local-chat-completions", create_chat_body(None, refusal="I cannot call it negative.")),
         ("local-chat-completions", create_chat_body(None, reasoning_content="It is positive.")),
@@ -222,6 +225,107 @@ def test_explicit_token_limit_is_not_changed():
     assert len(server.payloads) == 1
 
 
+@pytest.mark.parametrize("backend", ["afrisenti-api", "local-completions", "anthropic-chat"])
+@pytest.mark.parametrize(
+    "error",
+    [
+        create_error(400, "max_tokens=4096 cannot be greater than max_model_len=2048."),
+        create_error(413, "Request too large on tokens per minute.", code="rate_limit_exceeded"),
+        create_error(400, "Please request fewer output tokens."),
+    ],
+    ids=["vLLM", "Groq", "unknown wording"],
+)
+def test_default_token_limit_is_lowered_until_accepted(backend, error):
+    def create_response(payload):
+        return error if payload.get("max_tokens", 4096) > 100 else create_body(backend, "neutral")
+
+    with serve_responses(create_response) as server:
+        assert get_predictions(evaluate_backend(server, backend)) == ["neutral"]
+    assert server.payloads[-1]["max_tokens"] == 64
+
+
+@pytest.mark.parametrize("backend", ["afrisenti-api", "openai-chat-completions"])
+def test_output_limit_error_ends_one_response(backend):
+    message = "Could not finish the message because max_tokens or model output limit was reached."
+    with serve_responses(create_error(400, message), create_chat_body("neutral")) as server:
+        results = evaluate_backend(server, backend, limit=2)
+    assert sorted(get_predictions(results)) == ["neutral", "unparsed"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "name", "message"),
+    [
+        ("anthropic-chat", "temperature", "`temperature` is deprecated for this model."),
+        ("openai-chat-completions", "stop", "Unsupported parameter: 'stop' is not supported."),
+        ("local-completions", "seed", "Unknown field: seed"),
+        ("gguf", "stop", "Unknown field: stop"),
+    ],
+)
+def test_rejected_field_is_omitted(backend, name, message):
+    def create_response(payload):
+        return create_error(400, message) if name in payload else create_body(backend, "neutral")
+
+    with serve_responses(create_response, scripts_probes=True) as server:
+        assert get_predictions(evaluate_backend(server, backend, limit=2)) == ["neutral"] * 2
+    assert [name in payload for payload in server.payloads] == [True, False, False]
+
+
+@pytest.mark.parametrize("backend", ["afrisenti-api", "anthropic-chat", "local-completions"])
+def test_unknown_rejection_of_one_tweet_leaves_it_unparsed(backend):
+    error, answer = create_error(400, "We cannot process this."), create_body(backend, "neutral")
+    with serve_responses(answer, error, answer) as server:
+        results = evaluate_backend(server, backend, limit=3)
+    assert sorted(get_predictions(results)) == ["neutral", "neutral", "unparsed"]
+    tweets = [sample["doc"]["tweet"] for sample in get_samples(results)]
+    assert not any(tweet in str(server.payloads[2]) for tweet in tweets)
+
+
+def test_unknown_rejection_of_every_text_stops_run():
+    error = create_error(400, "Your credit balance is too low.")
+    with (
+        serve_responses(create_body("anthropic-chat", "neutral"), error) as server,
+        pytest.raises(AfriSentiError, match="credit balance"),
+    ):
+        evaluate_backend(server, "anthropic-chat", limit=5)
+    assert len(server.payloads) == 3
+
+
+@pytest.mark.parametrize("backend_name", sorted(ENDPOINTS.keys() - {"afrisenti-api"}))
+def test_served_model_is_identified(backend_name):
+    path, arguments = ENDPOINTS[backend_name]
+    with serve_responses({}, model="weights-1") as server:
+        backend = get_model(backend_name)(base_url=server.url + path, model="mock", **arguments)
+        assert identify_served_model(backend) == "weights-1"
+        server.model = "weights-2"
+        assert identify_served_model(backend) == "weights-2"
+    assert (len(server.probes), server.payloads, identify_served_model(StubLM())) == (2, [], None)
+
+
+@pytest.mark.parametrize("backend", ["afrisenti-api", "local-chat-completions"])
+def test_model_that_changes_stops_run(backend):
+    answer = create_chat_body("neutral")
+    with (
+        serve_responses(answer, answer | {"model": "weights-2"}, model="weights-1") as server,
+        pytest.raises(AfriSentiError, match="changed from 'weights-1' to 'weights-2'"),
+    ):
+        evaluate_backend(server, backend, limit=5)
+    assert len(server.payloads) == 2
+
+
+@pytest.mark.parametrize("backend", ["afrisenti-api", "local-chat-completions"])
+def test_cache_is_not_used_after_model_changes(tmp_path, backend):
+    options = {"use_cache": str(tmp_path / "cache")}
+    with serve_responses(create_chat_body("neutral"), create_chat_body("positive")) as server:
+        for server.model, expected in [("a", "neutral"), ("b", "positive"), ("a", "neutral")]:
+            assert get_predictions(evaluate_backend(server, backend, **options)) == [expected]
+    assert len(server.payloads) == 2
+
+
+def test_extra_body_is_rejected_on_builtin_backend():
+    with serve_responses({}) as server, pytest.raises(AfriSentiError, match="--gen_kwargs"):
+        evaluate_backend(server, arguments={"extra_body": {"top_k": 1}})
+
+
 def test_prompt_is_complete_when_token_limit_exceeds_assumed_context():
     with serve_responses(create_body("local-completions", "neutral")) as server:
         options = {"arguments": TOKENIZER, "gen_kwargs": {"max_gen_toks": 4096}}
@@ -267,7 +371,7 @@ def test_likelihood_request_with_error_body_is_retried(backend):
 @pytest.mark.parametrize("filtered_index", [0, 1])
 def test_content_filter_marks_all_likelihood_requests_of_tweet(filtered_index):
     requests = [
-        Instance("loglikelihood", {}, (context, continuation), 0)
+        ClassificationRequest("loglikelihood", {}, (context, continuation), 0, protocol=Mock())
         for context in ("First tweet:", "Second tweet:")
         for continuation in (" negative", " positive", " neutral")
     ]
@@ -278,12 +382,8 @@ def test_content_filter_marks_all_likelihood_requests_of_tweet(filtered_index):
         results = run_api_requests(backend, "loglikelihood", requests)
     assert results[:3] == [(-math.inf, False)] * 3
     assert all(math.isfinite(value) for value, _ in results[3:])
-    assert [getattr(request, "is_filtered", False) for request in requests] == [True] * 3 + [
-        False
-    ] * 3
-    cached_values = [call.args[2][0] for call in backend.cache_hook.add_partial.call_args_list]
-    assert len(cached_values) == len(server.payloads) - 1 == filtered_index + 3
-    assert all(map(math.isfinite, cached_values))
+    assert [request.is_filtered for request in requests] == [True] * 3 + [False] * 3
+    assert [call.args[2] for call in backend.cache_hook.add_partial.call_args_list] == results[3:]
 
 
 def test_filtered_tweet_is_unparsed_in_likelihood_task_and_is_not_cached(tmp_path):
@@ -295,6 +395,26 @@ def test_filtered_tweet_is_unparsed_in_likelihood_task_and_is_not_cached(tmp_pat
             )
             assert get_metric(results, "unparsed") == expected_unparsed
     assert len(server.payloads) == 1 + 6 + 6
+
+
+def test_gguf_backend_scores_labels():
+    """lm-eval 0.4.13 reads an echoed prompt, and later versions force one token at a time."""
+
+    def create_response(payload):
+        if "content" in payload:
+            return {"tokens": [len(word) for word in payload["content"].split()]}
+        if "logit_bias" in payload:
+            [(token, _)] = payload["logit_bias"]
+            return {"choices": [{"logprobs": {"content": [{"id": token, "logprob": -token}]}}]}
+        context, _, word = payload["prompt"].rpartition(" ")
+        offsets = [0, len(context), len(payload["prompt"])]
+        logprobs = {"text_offset": offsets, "token_logprobs": [None, -len(word), -1]}
+        return {"choices": [{"text": "", "logprobs": logprobs}]}
+
+    with serve_responses(create_response) as server:
+        [sample] = get_samples(evaluate_backend(server, "gguf", "afrisenti_hau", {"parallel": 1}))
+    expected = [-len(label) + math.log(2) for label in ("negative", "positive", "neutral")]
+    assert [value for value, _ in sample["filtered_resps"]] == pytest.approx(expected)
 
 
 def test_server_that_ignores_echo_raises_error():

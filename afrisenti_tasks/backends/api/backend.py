@@ -3,8 +3,9 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from lm_eval.api.instance import Instance
@@ -12,51 +13,30 @@ from lm_eval.models.openai_completions import LocalChatCompletion, LocalCompleti
 from lm_eval.models.utils import has_bos_prefix, postprocess_generated_text
 
 from afrisenti_tasks.backends.api.arguments import (
+    parse_extra_body,
     resolve_endpoint_url,
     validate_arguments,
     validate_no_credentials,
 )
 from afrisenti_tasks.backends.api.client import ClientConfig, Payload
-from afrisenti_tasks.backends.api.generation import Prompt, TextGenerator, decode_prompt
-from afrisenti_tasks.backends.api.likelihood import LabelScorer, group_by_context
-from afrisenti_tasks.backends.api.negotiation import DISABLE_THINKING, NegotiatingClient
+from afrisenti_tasks.backends.api.generation import TextGenerator
+from afrisenti_tasks.backends.api.keys import create_key_headers, select_api_key
+from afrisenti_tasks.backends.api.likelihood import LabelScorer
+from afrisenti_tasks.backends.api.negotiation import DISABLE_REASONING, NegotiatingClient
+from afrisenti_tasks.backends.api.prompts import Prompt, decode_prompt, list_texts
+from afrisenti_tasks.backends.request import ClassificationRequest, route_requests
+from afrisenti_tasks.benchmark.signature import compute_short_hash
 from afrisenti_tasks.errors import AfriSentiError
 
 _ESTIMATED_BYTES_PER_TOKEN = 3
 _ESTIMATED_TOKENS_PER_MESSAGE = 5
 
 
-@dataclass(frozen=True)
-class _ReasoningRemovalHook:
-    """A cache hook for other tasks, whose responses lm-eval expects without the reasoning."""
-
-    cache_hook: Any
-    think_end_token: str | None
-
-    def remove_reasoning(self, response: str) -> str:
-        return str(postprocess_generated_text(response, None, self.think_end_token))
-
-    def add_partial(self, request_type: str, arguments: Any, response: str) -> None:
-        self.cache_hook.add_partial(request_type, arguments, self.remove_reasoning(response))
-
-
 class AfriSentiAPI(LocalCompletionsAPI):
     """Scores all labels of a tweet from one call with `top_logprobs`, and generates text.
 
-    The key is read from the environment variable `OPENAI_API_KEY`.
-
-    Args:
-        base_url: The URL of a `/chat/completions` or `/completions` endpoint.
-        top_logprobs: The number of next tokens to request at each position.
-        dry_run: Print the number of requests and prompt tokens, then exit without sending any.
-        think_end_token: Text up to this marker is removed from the responses of other tasks.
-            This plugin's tasks receive complete responses.
-        **arguments: Arguments of lm-eval's API backends, such as `model` (required),
-            `num_concurrent`, `max_retries`, `timeout` and `tokenizer`. A tokenizer is needed only
-            to apply a chat template or `max_length` for a completions endpoint.
-
-    Raises:
-        AfriSentiError: An argument is invalid, is unknown or holds a credential.
+    docs/backends.md lists the arguments. `think_end_token` removes the reasoning from the responses
+    of other tasks only, since this plugin's tasks read complete responses.
     """
 
     MULTIMODAL = False
@@ -67,10 +47,13 @@ class AfriSentiAPI(LocalCompletionsAPI):
         top_logprobs: int = 20,
         dry_run: bool = False,
         think_end_token: str | None = None,
+        api_key_env: str | None = None,
+        extra_body: Payload | str | None = None,
         **arguments: Any,
     ) -> None:
         validate_arguments(top_logprobs, dry_run, arguments)
-        url = resolve_endpoint_url(base_url)
+        url, self._extra_body = resolve_endpoint_url(base_url), parse_extra_body(extra_body)
+        key = select_api_key(url, api_key_env, os.environ.get("OPENAI_API_KEY", ""))
         self.is_chat = url.path.endswith("/chat/completions")
         arguments.setdefault(
             "tokenizer_backend", "huggingface" if "tokenizer" in arguments else None
@@ -83,102 +66,88 @@ class AfriSentiAPI(LocalCompletionsAPI):
                 "needs a /completions endpoint in base_url and tokenizer=<model name>. Set both, "
                 "or remove max_length so that the server reports a prompt that is too long."
             )
-        self.top_logprobs = top_logprobs
-        self.dry_run = dry_run
+        self.top_logprobs, self.dry_run = top_logprobs, dry_run
         self.think_end_token = think_end_token
-        self._client = NegotiatingClient(ClientConfig.from_backend(self, self._concurrent))
-
-    @property
-    def header(self) -> dict[str, str]:
-        """The `header` argument, and the key if one is set."""
-        key = os.environ.get("OPENAI_API_KEY", "").strip()
-        return dict(self._header or {}) | ({"Authorization": f"Bearer {key}"} if key else {})
+        self.header = dict(self._header or {}) | create_key_headers(url, key)
+        settings = {"concurrency": self._concurrent, "extra_body": self._extra_body}
+        self._client = NegotiatingClient(ClientConfig.from_backend(self, self.header, **settings))
+        self._scorer = LabelScorer(self._client, self._create_top_list_payload, self.is_chat)
+        self._generator = TextGenerator(
+            self._client, self._create_generation_payload, self.is_chat, not self.is_chat
+        )
 
     def loglikelihood(
         self, requests: list[Instance], disable_tqdm: bool = False
     ) -> list[tuple[float, bool]]:
-        """Return the log-likelihood of each request's continuation.
+        """Score this plugin's requests from top lists, and others as `local-completions` does."""
 
-        Requests of other tasks are served as `local-completions` serves them.
-        """
+        def score_labels(label_requests: list[ClassificationRequest]) -> list[tuple[float, bool]]:
+            self._generator.validate_prompts(label_requests)
+            return self._scorer.compute_likelihoods(label_requests, self.cache_hook)
+
+        def score_prompts(other_requests: list[Instance]) -> list[tuple[float, bool]]:
+            self._validate_prompt_scoring(other_requests[0])
+            return list(LocalCompletionsAPI.loglikelihood(self, other_requests, disable_tqdm))
+
         if self.dry_run:
             self.report_dry_run(requests)
-        label_requests = [request for request in requests if hasattr(request, "protocol")]
-        other_requests = [request for request in requests if not hasattr(request, "protocol")]
-        other_results: Iterator[tuple[float, bool]] = iter([])
-        if other_requests:
-            self._validate_prompt_scoring(other_requests[0])
-            other_results = iter(super().loglikelihood(other_requests, disable_tqdm))
-        scorer = LabelScorer(self._client, self._create_top_list_payload, self.is_chat)
-        label_results = iter(scorer.compute_likelihoods(label_requests, self.cache_hook))
-        return [
-            next(label_results if hasattr(request, "protocol") else other_results)
-            for request in requests
-        ]
+        return route_requests(requests, score_labels, score_prompts)
 
     def loglikelihood_rolling(
         self, requests: list[Instance], disable_tqdm: bool = False
     ) -> list[float]:
-        """Return the log-likelihood of each request's text, as `local-completions` does."""
         if self.dry_run:
             self.report_dry_run(requests)
         self._validate_prompt_scoring(requests[0])
         return list(super().loglikelihood_rolling(requests, disable_tqdm))
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
-        """Return the response to each request."""
+        def remove_reasoning(response: str) -> str:
+            return str(postprocess_generated_text(response, None, self.think_end_token))
+
+        def add_partial(request_type: str, arguments: Any, response: str) -> None:
+            self.cache_hook.add_partial(request_type, arguments, remove_reasoning(response))
+
         if self.dry_run:
             self.report_dry_run(requests)
-        generator = TextGenerator(
-            self._client,
-            self._create_generation_payload,
-            is_chat=self.is_chat,
-            requires_token_limit=not self.is_chat,
+        generate = self._generator.generate_responses
+        answer_hook = SimpleNamespace(add_partial=add_partial)
+        return route_requests(
+            requests,
+            lambda plugin_requests: generate(plugin_requests, self.cache_hook),
+            lambda others: list(map(remove_reasoning, generate(others, answer_hook))),
         )
-        plugin_requests = [request for request in requests if hasattr(request, "protocol")]
-        other_requests = [request for request in requests if not hasattr(request, "protocol")]
-        plugin_responses = iter(generator.generate_responses(plugin_requests, self.cache_hook))
-        hook = _ReasoningRemovalHook(self.cache_hook, self.think_end_token)
-        other_responses = map(
-            hook.remove_reasoning, generator.generate_responses(other_requests, hook)
-        )
-        return [
-            next(plugin_responses) if hasattr(request, "protocol") else next(other_responses)
-            for request in requests
-        ]
 
     def report_dry_run(self, requests: Sequence[Instance]) -> NoReturn:
-        """Print the number of calls and prompt tokens that `requests` need, and exit with status 0.
-
-        Exiting keeps lm-eval from computing and saving scores.
-
-        Raises:
-            AfriSentiError: A request belongs to a task that is not this plugin's.
-        """
+        """Print the size of the run and exit with status 0, so that lm-eval saves no scores."""
         for request in requests:
-            if not hasattr(request, "protocol"):
+            if not isinstance(request, ClassificationRequest):
                 raise AfriSentiError(f"dry_run expects afrisenti_ tasks, got {request.task_name}.")
-        label_requests = [r for r in requests if r.request_type == "loglikelihood"]
-        sent_requests = [label_requests[indices[0]] for indices in group_by_context(label_requests)]
-        sent_requests += [r for r in requests if r.request_type == "generate_until"]
-        token_count = sum(
-            self._estimate_prompt_tokens(request.args[0]) for request in sent_requests
-        )
+        label_contexts = {r.args[0] for r in requests if r.request_type == "loglikelihood"}
+        contexts = [r.args[0] for r in requests if r.request_type == "generate_until"]
+        contexts += label_contexts
+        token_count = sum(map(self._estimate_prompt_tokens, contexts))
         print(
-            f"Dry run: {len(sent_requests):,} requests with about {token_count:,} prompt tokens. "
+            f"Dry run: {len(contexts):,} requests with about {token_count:,} prompt tokens. "
             "Nothing was sent."
         )
-        if label_requests:
+        if label_contexts:
             print("A tweet needs a further request where a first token does not decide its label.")
         raise SystemExit(0)
 
-    def get_cache_identity(self) -> str | None:
-        """Return the settings that determine a response, or `None` during a dry run."""
-        if self.dry_run:  # a run that is served from the cache alone would save scores
-            return None
-        tokenizer_name = getattr(self.tokenizer, "name_or_path", None)
-        settings = [self.base_url, self.model, self.top_logprobs, self._seed, tokenizer_name]
-        return json.dumps([*settings, self.think_end_token, self._eos_string, self._header])
+    def get_fingerprint(self) -> str | None:
+        """Ask what the server calls its model. Call this once at the start of an evaluation."""
+        self._scorer = LabelScorer(self._client, self._create_top_list_payload, self.is_chat)
+        return None if self.dry_run else self._generator.identify_model() or self.model
+
+    def get_signature_fields(self, request_type: str = "loglikelihood") -> dict[str, str]:
+        """Return the fields that this backend adds to or changes in the signature of a task."""
+        fields = {}
+        if self._extra_body:
+            fields["extra_body"] = compute_short_hash(json.dumps(self._extra_body, sort_keys=True))
+        if request_type == "loglikelihood" and not self.dry_run and self._scorer.is_greedy():
+            fields["logprobs"] = "greedy"
+        return fields
 
     def get_model_info(self) -> dict[str, dict[str, int]]:
         """Return the token usage, which lm-eval adds to `config` in the results file."""
@@ -200,13 +169,16 @@ class AfriSentiAPI(LocalCompletionsAPI):
 
     def _estimate_prompt_tokens(self, context: Any) -> int:
         prompt = decode_prompt(context, self.is_chat)
-        is_text = isinstance(prompt, str)
-        text = prompt if isinstance(prompt, str) else "".join(turn["content"] for turn in prompt)
-        template_token_count = 0 if is_text else _ESTIMATED_TOKENS_PER_MESSAGE * len(prompt)
+        text = "".join(list_texts(prompt))
+        template_token_count = _ESTIMATED_TOKENS_PER_MESSAGE * len(prompt) if self.is_chat else 0
         encoded_prompt = self._encode_prompt(text)
         if isinstance(encoded_prompt, list):
             return template_token_count + len(encoded_prompt)
         return template_token_count + math.ceil(len(text.encode()) / _ESTIMATED_BYTES_PER_TOKEN)
+
+    def _create_payload(self, *arguments: Any, **options: Any) -> Payload:
+        """Return the body of another task's likelihood request, which lm-eval sends itself."""
+        return dict(super()._create_payload(*arguments, **options)) | self._extra_body
 
     def _create_generation_payload(self, prompt: Prompt, arguments: dict[str, Any]) -> Payload:
         validate_no_credentials("--gen_kwargs", arguments)
@@ -227,16 +199,11 @@ class AfriSentiAPI(LocalCompletionsAPI):
             # A trailing space belongs to the label's first token.
             text = prompt.rstrip(" ") + prefix
             return payload | {"prompt": self._encode_prompt(text), "logprobs": self.top_logprobs}
-        payload |= {
-            "messages": prompt,
-            "logprobs": True,
-            "top_logprobs": self.top_logprobs,
-            "chat_template_kwargs": DISABLE_THINKING,
-        }
+        payload |= {"messages": prompt, "logprobs": True, "top_logprobs": self.top_logprobs}
         if prefix:
             payload |= {
                 "messages": [*prompt, {"role": "assistant", "content": prefix}],
                 "continue_final_message": True,
                 "add_generation_prompt": False,
             }
-        return payload
+        return payload | DISABLE_REASONING

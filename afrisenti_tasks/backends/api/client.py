@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -22,10 +23,10 @@ from yarl import URL
 from afrisenti_tasks.backends.api.failures import (
     APIError,
     RateLimitError,
-    TokenLimitError,
     TransientError,
     classify_failure,
 )
+from afrisenti_tasks.backends.api.keys import is_loopback
 from afrisenti_tasks.backends.api.responses import TokenUsage
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.utils.credentials import remove_credentials
@@ -45,46 +46,33 @@ _MIN_SECRET_LENGTH = 4
 
 
 class HTTPResponse(NamedTuple):
-    """The status, the headers and the body (decoded JSON, or text) of a response."""
-
     status: int
     headers: Mapping[str, str]
-    body: Any
+    body: Any  # decoded JSON, or text
 
 
 @dataclass(frozen=True)
 class ClientConfig:
-    """The connection settings of an `APIClient`.
-
-    Attributes:
-        url: The endpoint.
-        headers: The request headers. Their values are removed from error messages.
-        concurrency: The maximum number of requests in progress.
-        max_attempts: The number of attempts after which a transient failure ends the run.
-        timeout: The timeout of one attempt, in seconds.
-        verify_certificate: Whether to verify the server's TLS certificate.
-        ca_cert_path: A file of trusted certificates.
-    """
-
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     concurrency: int = 1
     max_attempts: int = 3
-    timeout: float = 300
+    timeout: float = 300  # of one attempt, in seconds
     verify_certificate: bool = True
     ca_cert_path: str | None = None
+    extra_body: Payload = field(default_factory=dict)
 
     @classmethod
-    def from_backend(cls, backend: Any, concurrency: int) -> Self:
-        """Return the settings of `backend`, an lm-eval `TemplateAPI`, with `concurrency`."""
+    def from_backend(cls, backend: Any, headers: Mapping[str, str], **settings: Any) -> Self:
+        """Return the settings of `backend`, an lm-eval `TemplateAPI`."""
         return cls(
             url=backend.base_url or "",
-            headers=backend.header,
-            concurrency=max(concurrency, 1),
+            headers=headers,
             max_attempts=backend.max_retries,
             timeout=backend.timeout,
             verify_certificate=backend.verify_certificate,
             ca_cert_path=backend.ca_cert_path or os.environ.get("REQUESTS_CA_BUNDLE"),
+            **settings,
         )
 
 
@@ -93,18 +81,12 @@ class _StoppedError(Exception):
 
 
 class APIClient:
-    """Sends requests to one endpoint.
-
-    Args:
-        config: The connection settings.
-
-    Attributes:
-        usage: The requests that the server has answered, and their tokens.
-    """
+    """Sends requests to one server, whose responses must all name one model."""
 
     def __init__(self, config: ClientConfig) -> None:
         self.config = config
         self.usage = TokenUsage()
+        self.served_model: str | None = None
         self._resume_time = 0.0
 
     def process_items(
@@ -113,28 +95,26 @@ class APIClient:
         items: Sequence[_Item],
         serial_count: int = 0,
     ) -> None:
-        """Await `process_item` for each of `items`, `config.concurrency` at a time.
+        """Await `process_item` for each of `items`: `serial_count` alone, the rest concurrently."""
+        self.run(partial(self._run_workers, process_item, items, serial_count))
+
+    def run(self, send_requests: Callable[[], Awaitable[None]]) -> None:
+        """Await `send_requests`, which calls `post`.
 
         After a failure or a keyboard interrupt no new request is sent, but requests in progress
         complete, so that responses that were paid for reach the cache.
-
-        Args:
-            process_item: A coroutine function that calls `post` and stores the result.
-            items: The items, in the order in which to start them.
-            serial_count: The number of leading items to process one at a time.
-
-        Raises:
-            AfriSentiError: A request failed permanently.
         """
-        if not items:
-            return
         self._stop_event = asyncio.Event()
         # The loop has its own thread: a notebook already runs one in the main thread.
         loop = asyncio.new_event_loop()
 
+        async def run_session() -> None:
+            async with self._create_session() as self._session:
+                await send_requests()
+
         def run_loop() -> None:
             with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(self._run_workers(process_item, items, serial_count))
+                runner.run(run_session())
 
         def cancel_tasks() -> None:
             for task in asyncio.all_tasks(loop):
@@ -145,7 +125,9 @@ class APIClient:
             try:
                 future.result()
             except APIError as error:
-                raise AfriSentiError(self._format_failure(error)) from None
+                server = remove_credentials(self.config.url) or "the API"
+                message = f"{self.sanitize_message(str(error))}. {error.hint}"
+                raise AfriSentiError(f"Request to {server} failed: {message}") from None
             except KeyboardInterrupt:
                 with suppress(RuntimeError):  # the loop may have closed already
                     loop.call_soon_threadsafe(self._stop_event.set)
@@ -156,23 +138,17 @@ class APIClient:
                         loop.call_soon_threadsafe(cancel_tasks)
                 raise
 
-    async def post(self, payload: Payload, parse_body: Callable[[Any], _Result]) -> _Result:
-        """Send `payload`, retry transient failures, and return the parsed response.
-
-        Args:
-            payload: The JSON request body.
-            parse_body: Converts the JSON response body. It raises `TransientError` or
-                `msgspec.ValidationError` for a body that holds no result.
-
-        Raises:
-            APIError: The server rejected the request, or the last attempt failed.
-        """
+    async def post(
+        self, payload: Payload, parse_body: Callable[[Any], _Result], url: str | None = None
+    ) -> _Result:
+        """Send `payload`, and retry transient failures, which `parse_body` may also raise."""
         attempt_count, failure_count, answered_count = 0, 0, self.usage.requests
         while True:
             attempt_count += 1
             await self._wait_until(self._resume_time)
             try:
-                return await self._attempt_request(payload, parse_body)
+                response = await self.send_payload(payload, url or self.config.url)
+                return self._parse_response(response, parse_body)
             except TransientError as error:
                 is_rate_limit = isinstance(error, RateLimitError)
                 if is_rate_limit and self.usage.requests > answered_count:
@@ -183,10 +159,12 @@ class APIClient:
                 self._resume_time = max(self._resume_time, time.monotonic() + delay)
             await self._wait_until(time.monotonic() + delay)
 
-    async def send_payload(self, payload: Payload) -> HTTPResponse:
+    async def send_payload(self, payload: Payload, url: str) -> HTTPResponse:
         """Send `payload` once and return the response, whatever its status."""
+        # On a redirect to another host, aiohttp removes only the Authorization header.
+        is_safe = not any("key" in name.lower() for name in self.config.headers)
         try:
-            async with self._session.post(self.config.url, json=payload) as response:
+            async with self._session.post(url, json=payload, allow_redirects=is_safe) as response:
                 text = await response.text("utf-8", errors="replace")
         except TimeoutError:
             raise TransientError(f"no response within timeout={self.config.timeout} s") from None
@@ -211,12 +189,18 @@ class APIClient:
                 message = message.replace(secret, "[redacted]")
         return " ".join(message.split())[:_MAX_MESSAGE_LENGTH].rstrip(".")
 
-    async def _attempt_request(
-        self, payload: Payload, parse_body: Callable[[Any], _Result]
+    def _parse_response(
+        self, response: HTTPResponse, parse_body: Callable[[Any], _Result]
     ) -> _Result:
-        response = await self.send_payload(payload)
         if error := classify_failure(*response):
             raise error
+        if model := str(response.body.get("model") or ""):
+            self.served_model = self.served_model or model
+            if model != self.served_model:
+                raise AfriSentiError(
+                    f"The server's model changed from {self.served_model!r} to {model!r} during "
+                    "the run. Run the command again to score the new model."
+                )
         try:
             self.usage.add_response(response.body)
             return parse_body(response.body)
@@ -270,10 +254,9 @@ class APIClient:
 
         iterator = iter(items)
         with tqdm(total=len(items), desc="Requesting API") as progress_bar:
-            async with self._create_session() as self._session:
-                await consume_items(islice(iterator, serial_count))
-                worker_count = min(self.config.concurrency, len(items))
-                await asyncio.gather(*(consume_items(iterator) for _ in range(worker_count)))
+            await consume_items(islice(iterator, serial_count))
+            worker_count = min(self.config.concurrency, len(items))
+            await asyncio.gather(*(consume_items(iterator) for _ in range(worker_count)))
         if errors:
             raise errors[0]
 
@@ -285,20 +268,11 @@ class APIClient:
         headers = dict(config.headers)
         if URL(config.url).user:
             headers.pop("Authorization", None)  # aiohttp rejects two sets of credentials
+        # `trust_env=True` would read the environment and ~/.netrc for every request.
+        proxies = {} if is_loopback(URL(config.url)) else get_environ_proxies(config.url)
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=config.concurrency, ssl=tls),
             headers=headers,
             timeout=aiohttp.ClientTimeout(total=config.timeout),
-            # `trust_env=True` would read the environment and ~/.netrc for every request.
-            proxy=select_proxy(config.url, get_environ_proxies(config.url)),
+            proxy=select_proxy(config.url, proxies),
         )
-
-    def _format_failure(self, error: APIError) -> str:
-        endpoint = remove_credentials(self.config.url) or "the API"
-        recovery_hint = (
-            "Lower --num_fewshot or max_gen_toks, or give the server a longer context."
-            if isinstance(error, TokenLimitError)
-            else "A run with --use_cache resumes from its completed requests."
-        )
-        message = self.sanitize_message(str(error))
-        return f"Request to {endpoint} failed: {message}. {recovery_hint}"

@@ -11,31 +11,28 @@ from typing import Any
 from afrisenti_tasks.errors import AfriSentiError
 
 # Providers share no error codes, so these patterns search the text of the error body.
-_CONTENT_FILTER = re.compile(
-    r"content[ _]?(filter|policy|management|moderation|exists risk)|prohibited_content"
-    r"|data_inspection_failed|(input|prompt) was flagged",
-    re.IGNORECASE,
+CONTENT_FILTER = re.compile(
+    r"(?i)content[ _]?(filter|policy|management|moderation|exists risk)|prohibited_content"
+    r"|data_inspection_failed|invalid_prompt|(input|prompt) was flagged"
 )
+_OUTPUT_LIMIT = re.compile(r"(?i)(max_\w*tokens|output limit) was reached")
 _TOKEN_LIMIT = re.compile(
-    r"context[ _]?(length|size|window|limit)|(prompt|input) is too long|maximum model length"
+    r"(?i)context[ _]?(length|size|window|limit)|(prompt|input) is too long|maximum model length"
     r"|max_?(new_|completion_|output_?)?tokens\b.{0,80}?"
-    r"(too large|exceed|at most|less than|range|maximum|<=)",
-    re.IGNORECASE,
+    r"(too large|exceed|at most|(less|greater) than|range|maximum|<=)"
 )
-_TRANSIENT_STATUSES = (HTTPStatus.OK, HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT)
+_MISSING_KEY = re.compile(r"(?i)api[ _-]?key|authorization")  # Gemini reports it with status 400
+_TRANSIENT_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT)
 
 
 class APIError(AfriSentiError):
-    """A failed request. The message describes the server's response."""
+    """A failed request. If it ends the run, `hint` follows the server's message."""
+
+    hint = "A run with --use_cache resumes from its completed requests."
 
 
 class TransientError(APIError):
-    """A failure that may not recur: a lost connection, a 5xx status or a malformed body.
-
-    Args:
-        message: The description of the failure.
-        retry_after: The delay in seconds that the server requested, if any.
-    """
+    """A lost connection, a 5xx status or a malformed body. `retry_after` is in seconds."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -55,48 +52,56 @@ class InvalidRequestError(RejectedRequestError):
 
 
 class ContentFilterError(RejectedRequestError):
-    """The provider's content filter blocked the prompt or the response."""
+    """The provider blocked this text or its response."""
+
+
+class OutputLimitError(RejectedRequestError):
+    """The response reached the token limit, which OpenAI may report with status 400."""
 
 
 class TokenLimitError(RejectedRequestError):
-    """The prompt or the token limit exceeds what the server accepts."""
+    hint = "Lower --num_fewshot or max_gen_toks, or give the server a longer context."
+
+
+class NotFoundError(RejectedRequestError):
+    hint = "Check model and base_url, which usually ends in /v1."
+
+
+class AuthenticationError(RejectedRequestError):
+    hint = (
+        "OPENAI_API_KEY and ANTHROPIC_API_KEY are sent only to their provider and to loopback. For "
+        "another host, add api_key_env=NAME to --model_args, where the variable NAME holds the key."
+    )
 
 
 def classify_failure(status: int, headers: Mapping[str, str], body: Any) -> APIError | None:
-    """Return the error that a response reports, or `None` if it reports none.
-
-    Args:
-        status: The HTTP status.
-        headers: The response headers, with case-insensitive or lower-case names.
-        body: The decoded JSON body, or its text if it is not JSON.
-    """
+    """Return the error that a response reports. `body` is decoded JSON, or text."""
     error = body.get("error") if isinstance(body, dict) else None
     is_error_object = isinstance(body, dict) and body.get("object") == "error"
     if status == HTTPStatus.OK and isinstance(body, dict) and not (error or is_error_object):
         return None
     error = error or body
     details = error if isinstance(error, dict) else {}
-    message = f"HTTP {status}: {details.get('message') or error}"
+    message, error_text = f"HTTP {status}: {details.get('message') or error}", str(error)
     if status == HTTPStatus.OK and isinstance(details.get("code"), int):
         status = details["code"]  # a gateway reports the provider's status in the body
-    error_text = str(error)
     if status == HTTPStatus.TOO_MANY_REQUESTS and "insufficient_quota" not in error_text:
         return RateLimitError(message, _parse_retry_after(headers))
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return TransientError(message, _parse_retry_after(headers))
-    if is_content_filter_message(error_text):
+    if CONTENT_FILTER.search(error_text):
         return ContentFilterError(message)
-    if _TOKEN_LIMIT.search(error_text):
+    if _OUTPUT_LIMIT.search(error_text):
+        return OutputLimitError(message)
+    if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or _TOKEN_LIMIT.search(error_text):
         return TokenLimitError(message)
     if status in _TRANSIENT_STATUSES or status < HTTPStatus.BAD_REQUEST:
         return TransientError(message)
-    is_invalid = status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
-    return InvalidRequestError(message) if is_invalid else RejectedRequestError(message)
-
-
-def is_content_filter_message(error_text: str) -> bool:
-    """Return whether `error_text`, the text of an error body, reports a content filter."""
-    return _CONTENT_FILTER.search(error_text) is not None
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or _MISSING_KEY.search(message):
+        return AuthenticationError(message)
+    if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):
+        return InvalidRequestError(message)
+    return (NotFoundError if status == HTTPStatus.NOT_FOUND else RejectedRequestError)(message)
 
 
 def _parse_retry_after(headers: Mapping[str, str]) -> float | None:

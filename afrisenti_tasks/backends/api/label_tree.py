@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from afrisenti_tasks.backends.api.logprobs import TopList
+from afrisenti_tasks.backends.api.logprobs import UNKNOWN_BYTES, TopList
 
 # The minimum total probability of the labels, if the response does not begin with one. Below it,
 # the first token is assumed not to be at the answer position, as in reasoning without markers.
@@ -20,14 +20,7 @@ _FLOAT32_RESOLUTION = 1e-7  # a remaining probability below this is rounding err
 
 
 class Prefix(NamedTuple):
-    """Tokens that begin a spelling, and whose next-token list is unknown.
-
-    Attributes:
-        probability: The probability of the tokens.
-        text: Their UTF-8 bytes.
-        token_count: Their number.
-        spellings: The spellings that they begin.
-    """
+    """Tokens that begin `spellings`, and whose next-token list is unknown."""
 
     probability: float
     text: bytes
@@ -36,11 +29,7 @@ class Prefix(NamedTuple):
 
 
 class LabelTree:
-    """The known next-token lists after one prompt, matched against the labels' spellings.
-
-    Args:
-        labels: The label of each spelling.
-    """
+    """The known next-token lists after one prompt. `labels` maps each spelling to its label."""
 
     def __init__(self, labels: Mapping[str, str]) -> None:
         self._labels = labels
@@ -93,9 +82,6 @@ class LabelTree:
     def compute_log_likelihoods(self) -> dict[str, float]:
         """Return each spelling's log-likelihood. All are -inf if there is no prediction.
 
-        A prediction needs a decided argmax, and either a response that begins with a label or a
-        total probability of at least `MIN_TOTAL_PROBABILITY`.
-
         A spelling with an unresolved prefix gets that prefix's probability. A label that is in no
         list gets half of its upper bound, which is finite for calibration and never the argmax.
         """
@@ -132,7 +118,7 @@ class LabelTree:
         for token, token_probability in top_list.items():
             child_text, candidate_spellings = (text + token).removeprefix(b" "), []
             for spelling in spellings:
-                if not token or not self._spelling_bytes[spelling].startswith(child_text):
+                if not _can_begin(child_text, self._spelling_bytes[spelling]):
                     continue
                 if self._spelling_bytes[spelling] == child_text:
                     self._probabilities[spelling] += probability * token_probability
@@ -175,3 +161,9 @@ class LabelTree:
         for spelling, probability in probabilities.items():
             label_probabilities[self._labels[spelling]] += probability
         return label_probabilities
+
+
+def _can_begin(text: bytes, spelling: bytes) -> bool:
+    known_text, unknown_bytes, _ = text.partition(UNKNOWN_BYTES)
+    next_byte = spelling[len(known_text) : len(known_text) + 1]
+    return spelling.startswith(known_text) and not (unknown_bytes and next_byte.isascii())

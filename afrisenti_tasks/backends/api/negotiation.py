@@ -12,57 +12,61 @@ logger = logging.getLogger("lm_eval.afrisenti")
 
 _Result = TypeVar("_Result")
 
-DISABLE_THINKING = {"enable_thinking": False}
+DISABLE_REASONING: Payload = {
+    "reasoning_effort": "none",  # OpenAI and Ollama
+    "thinking": {"type": "disabled"},  # DeepSeek
+    "chat_template_kwargs": {"enable_thinking": False},  # llama.cpp, vLLM and SGLang
+}
 # In order of increasing effect on the results: an error that echoes the request names them all.
-_NEGOTIABLE_FIELDS = ("chat_template_kwargs", "seed", "max_tokens", "stop", "temperature")
+_OPTIONAL_FIELDS = ("seed", "max_tokens", "stop", "stop_sequences", "temperature")
 
 
 class NegotiatingClient(APIClient):
-    """Adapts payloads to the server, since OpenAI-compatible APIs accept different fields.
-
-    A rejected `max_tokens` becomes `max_completion_tokens`. Other rejected fields are omitted,
-    except for a `temperature` or `chat_template_kwargs` that the user set.
-
-    Args:
-        config: The connection settings.
-    """
+    """Renames a rejected `max_tokens`, and omits other rejected fields that have default values."""
 
     def __init__(self, config: ClientConfig) -> None:
         super().__init__(config)
+        self._accepted_fields: set[str] = set()
         self._rejected_fields: set[str] = set()
 
-    async def post(self, payload: Payload, parse_body: Callable[[Any], _Result]) -> _Result:
-        """Send `payload` as `APIClient.post` does, without the fields that the server rejects."""
+    async def post(
+        self, payload: Payload, parse_body: Callable[[Any], _Result], url: str | None = None
+    ) -> _Result:
+        names = [
+            name for name in _list_optional_fields(payload) if name not in self.config.extra_body
+        ]
+        omitted_names = self._rejected_fields.intersection(names)
         while True:
-            accepted_payload = dict(payload)
-            for name in self._rejected_fields:
-                if _is_negotiable(payload, name):
-                    value = accepted_payload.pop(name)
-                    if name == "max_tokens":
-                        accepted_payload["max_completion_tokens"] = value
+            fields = {name: value for name, value in payload.items() if name not in omitted_names}
+            if "max_tokens" in omitted_names:
+                fields["max_completion_tokens"] = payload["max_tokens"]
             try:
-                return await super().post(accepted_payload, parse_body)
+                result = await super().post(fields | self.config.extra_body, parse_body, url)
+                break
             except InvalidRequestError as error:
-                rejected_name = _find_rejected_field(accepted_payload, str(error))
-                if rejected_name is None:
+                candidates = [name for name in names if name not in omitted_names]
+                if not (suspects := self._select_suspects(candidates, str(error))):
                     raise
-                if rejected_name not in self._rejected_fields:
-                    self._rejected_fields.add(rejected_name)
-                    level = logging.INFO if rejected_name == "max_tokens" else logging.WARNING
-                    logger.log(
-                        level, "The server rejects %s. Continuing without it.", rejected_name
-                    )
+                omitted_names.add(suspects[0])
+        for name in sorted(omitted_names - self._rejected_fields):
+            is_harmless = name == "max_tokens" or name in DISABLE_REASONING
+            level = logging.INFO if is_harmless else logging.WARNING
+            logger.log(level, "The server rejects %s. Continuing without it.", name)
+        self._accepted_fields.update(fields)
+        self._rejected_fields.update(omitted_names)
+        return result
+
+    def _select_suspects(self, names: list[str], message: str) -> list[str]:
+        """Return the `names` that `message` mentions, or else the untried reasoning switches."""
+        words = set(re.findall(r"\w+", message))
+        if "max_completion_tokens" not in words:
+            words.discard("max_tokens")
+        if words.isdisjoint([*names, "logprobs", "top_logprobs"]):
+            words = DISABLE_REASONING.keys() - self._accepted_fields
+        return [name for name in names if name in words]
 
 
-def _is_negotiable(payload: Payload, name: str) -> bool:
-    if name == "chat_template_kwargs":
-        return payload.get(name) is DISABLE_THINKING
-    return payload.get(name) == 0 if name == "temperature" else name in payload
-
-
-def _find_rejected_field(payload: Payload, message: str) -> str | None:
-    words = set(re.findall(r"\w+", message))
-    if "max_completion_tokens" not in words:
-        words.discard("max_tokens")
-    names = (name for name in _NEGOTIABLE_FIELDS if name in words and _is_negotiable(payload, name))
-    return next(names, None)
+def _list_optional_fields(payload: Payload) -> list[str]:
+    switches = DISABLE_REASONING if DISABLE_REASONING.items() <= payload.items() else {}
+    names = [name for name in (*switches, *_OPTIONAL_FIELDS) if name in payload]
+    return [name for name in names if name != "temperature" or payload[name] == 0]

@@ -5,17 +5,13 @@ from typing import Any
 
 import msgspec
 
-from afrisenti_tasks.backends.api.failures import (
-    ContentFilterError,
-    TransientError,
-    is_content_filter_message,
-)
+from afrisenti_tasks.backends.api.failures import CONTENT_FILTER, ContentFilterError, TransientError
 from afrisenti_tasks.benchmark.responses import GeneratedText
 
 # Values of `finish_reason`, in lower case.
 _STOP_REASONS = ("stop", "stop_sequence", "end_turn", "eos", "eos_token")
 _TRUNCATION_REASONS = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
-_FILTER_REASONS = ("content_filter", "refusal", "safety", "sensitive")
+_FILTER_REASONS = ("content_filter", "refusal", "safety", "sensitive", "prohibited_content")
 _FAILURE_REASONS = ("error", "abort", "insufficient_system_resource")
 
 
@@ -32,8 +28,6 @@ class _Message(msgspec.Struct):
 
 
 class Choice(msgspec.Struct):
-    """One entry of `choices` in an OpenAI-compatible response."""
-
     message: _Message | None = None
     text: str | None = None
     finish_reason: str | None = None
@@ -57,12 +51,8 @@ class Choice(msgspec.Struct):
         return has_reasoning_part or bool(message.reasoning or message.reasoning_content)
 
 
-class _SGLangFinishReason(msgspec.Struct):
-    type: str | None = None
-
-
 class _SGLangMetadata(msgspec.Struct):
-    finish_reason: _SGLangFinishReason | None = None
+    finish_reason: dict[str, Any] | None = None
 
 
 class _ResponseBody(msgspec.Struct):
@@ -86,27 +76,20 @@ class _Usage(msgspec.Struct):
 
 def parse_usage(body: Any) -> _Usage:
     """Return the token counts of the response `body`. An unreported count is `None`."""
-    return msgspec.convert(body.get("usage") or {}, _Usage, strict=False)
+    token_counts = body.get("usage") or body.get("meta_info") or {}  # SGLang uses `meta_info`
+    return msgspec.convert(token_counts, _Usage, strict=False)
 
 
 @dataclass
 class TokenUsage:
-    """Totals over the responses of a run, as the server reported them.
-
-    Attributes:
-        requests: The number of answered requests.
-        prompt_tokens: All prompt tokens, including cached ones.
-        cached_prompt_tokens: The prompt tokens that came from the server's prefix cache.
-        completion_tokens: The generated tokens, including reasoning.
-    """
+    """Totals over the answered requests of a run, as the server reported them."""
 
     requests: int = 0
-    prompt_tokens: int = 0
+    prompt_tokens: int = 0  # including the cached ones
     cached_prompt_tokens: int = 0
     completion_tokens: int = 0
 
     def add_response(self, body: Any) -> None:
-        """Add the counts in the response `body`."""
         usage = parse_usage(body)
         self.requests += 1
         self.prompt_tokens += usage.prompt_tokens or 0
@@ -116,25 +99,19 @@ class TokenUsage:
 
 
 def parse_choice(body: Any) -> Choice:
-    """Return the first completion in the response `body`, in OpenAI's form.
-
-    Its `finish_reason` is in lower case, or `None` if the server reported none.
-
-    Raises:
-        TransientError: `body` holds no completion, or the server aborted it or reported an error.
-        ContentFilterError: The provider filtered the completion, or the model declined.
-    """
+    """Return the first completion in `body`, in OpenAI's form, unless it failed or was blocked."""
     response = msgspec.convert(body, _ResponseBody)
     if response.choices:
         choice = response.choices[0]
     elif response.content is not None:
         choice = Choice(_Message(response.content), finish_reason=response.stop_reason)
     else:
-        reason = response.meta_info.finish_reason if response.meta_info else None
-        choice = Choice(text=response.text, finish_reason=reason.type if reason else None)
-    choice.finish_reason = (choice.finish_reason or "").lower() or None
+        reason = (response.meta_info or _SGLangMetadata()).finish_reason or {}
+        choice = Choice(text=response.text, finish_reason=str(reason.get("type") or ""))
+    # Gemini appends details, as in "content_filter: PROHIBITED_CONTENT".
+    choice.finish_reason = (choice.finish_reason or "").lower().partition(":")[0] or None
     if choice.error:
-        is_filtered = is_content_filter_message(str(choice.error))
+        is_filtered = CONTENT_FILTER.search(str(choice.error))
         error_class = ContentFilterError if is_filtered else TransientError
         raise error_class(f"the response has choices[0].error={choice.error}")
     if choice.finish_reason in _FILTER_REASONS or (choice.message and choice.message.refusal):
@@ -148,23 +125,11 @@ def parse_choice(body: Any) -> Choice:
 
 
 def parse_generation(body: Any, token_limit: int) -> GeneratedText:
-    """Return the generated text in the response `body`.
-
-    Args:
-        body: The decoded JSON body.
-        token_limit: The requested limit, which shows truncation if `finish_reason` is absent or
-            unknown.
-    """
+    """Return the text in `body`. Without a known `finish_reason`, its length shows truncation."""
     choice = parse_choice(body)
     if choice.finish_reason in (*_STOP_REASONS, *_TRUNCATION_REASONS):
         truncated = choice.finish_reason in _TRUNCATION_REASONS
     else:
-        truncated = _parse_completion_token_count(body) >= token_limit
+        usage = parse_usage(body)
+        truncated = (usage.completion_tokens or usage.output_tokens or 0) >= token_limit
     return GeneratedText(choice.content, truncated)
-
-
-def _parse_completion_token_count(body: Any) -> int:
-    """Return the number of generated tokens that `body` reports, or 0."""
-    token_counts = body.get("usage") or body.get("meta_info") or {}  # SGLang uses `meta_info`
-    usage = msgspec.convert(token_counts, _Usage, strict=False)
-    return usage.completion_tokens or usage.output_tokens or 0

@@ -13,6 +13,8 @@ from mock_api import (
     create_top_list_body,
     evaluate_endpoint,
     get_metric,
+    get_predictions,
+    get_probabilities,
     get_samples,
     serve_responses,
 )
@@ -21,6 +23,7 @@ from transformers import AutoTokenizer
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.backends.api.backend import AfriSentiAPI
+from afrisenti_tasks.backends.request import ClassificationRequest
 from afrisenti_tasks.errors import GenerationRequiredError
 
 DECIDED = create_top_list_body({"negative": 0.3, "Negative": 0.2, "Positive": 0.4, "Ne": 0.05})
@@ -37,15 +40,6 @@ def environment(monkeypatch):
 
 def evaluate_api(server, task="afrisenti_hau", **options):
     return evaluate_endpoint(server, task, "afrisenti-api", **options)
-
-
-def get_probabilities(results):
-    """Return the first tweet's probabilities of negative, positive and neutral."""
-    return [math.exp(value) for value, _ in get_samples(results)[0]["filtered_resps"]]
-
-
-def get_predictions(results):
-    return [sample["weighted_f1"][1] for sample in get_samples(results)]
 
 
 def test_spellings_are_summed_from_one_request():
@@ -154,7 +148,7 @@ def test_label_with_low_probability_is_predicted(top_lists):
 )
 def test_server_without_logprobs_raises_error_after_one_request(response):
     with (
-        serve_responses(response) as server,
+        serve_responses(response, scripts_probes=True) as server,
         pytest.raises(GenerationRequiredError, match="--tasks afrisenti_gen_hau"),
     ):
         evaluate_api(server, limit=20, arguments={"num_concurrent": 8})
@@ -221,11 +215,13 @@ def test_failed_run_resumes_and_other_model_is_not_served_from_cache(tmp_path):
     with serve_responses(DECIDED, DECIDED, create_error(402, "No credit"), DECIDED) as server:
         with pytest.raises(AfriSentiError, match="No credit"):
             evaluate_api(server, **options)
+        server.probes.clear()
         results = evaluate_api(server, arguments={"num_concurrent": 2}, **options)
         assert get_predictions(results) == ["negative"] * 5
-        assert results["config"]["token_usage"]["requests"] == 3
+        assert results["config"]["token_usage"]["requests"] == 3 + len(server.probes)
+        server.probes.clear()
         results = evaluate_api(server, arguments={"model": "other"}, **options)
-        assert results["config"]["token_usage"]["requests"] == 5
+        assert results["config"]["token_usage"]["requests"] == 5 + len(server.probes)
 
 
 def test_saved_run_has_token_usage_and_no_key_and_opens_in_every_command(tmp_path):
@@ -237,13 +233,14 @@ def test_saved_run_has_token_usage_and_no_key_and_opens_in_every_command(tmp_pat
     assert server.request_headers["Authorization"] == f"Bearer {SECRET}"
     assert not any(SECRET.encode() in path.read_bytes() for path in tmp_path.rglob("*.json*"))
     [results_path] = tmp_path.glob("a/*/results_*.json")
+    count = 12 + len(server.probes)
     assert json.loads(results_path.read_bytes())["config"]["token_usage"] == {
-        "requests": 12,
-        "prompt_tokens": 600,
-        "cached_prompt_tokens": 360,
-        "completion_tokens": 24,
+        "requests": count,
+        "prompt_tokens": 50 * count,
+        "cached_prompt_tokens": 30 * count,
+        "completion_tokens": 2 * count,
     }
-    assert re.search(r"600.*360", invoke_cli("score", tmp_path / "a"), re.DOTALL)
+    assert re.search(f"{50 * count}.*{30 * count}", invoke_cli("score", tmp_path / "a"), re.DOTALL)
     assert "nan" not in invoke_cli("score", tmp_path / "b", "--calibrate").lower().split()
     assert "hau" in invoke_cli("compare", tmp_path / "a", tmp_path / "b")
     output = invoke_cli("report", tmp_path / "a", "--output", tmp_path / "report.html")
@@ -255,9 +252,10 @@ def test_dry_run_counts_all_tasks_and_sends_nothing_despite_cache(tmp_path, caps
     options = {"limit": 5, "use_cache": str(tmp_path / "cache")}
     with serve_responses(DECIDED) as server:
         evaluate_api(server, tasks, **options)
+        server.probes.clear()
         with pytest.raises(SystemExit) as exit_info:
             evaluate_api(server, tasks, arguments={"dry_run": True}, **options)
-    assert (exit_info.value.code, len(server.payloads)) == (0, 10)
+    assert (exit_info.value.code, len(server.payloads), server.probes) == (0, 10, [])
     counts = re.search(r"(\d+) requests with about ([\d,]+) prompt", capsys.readouterr().out)
     tokenizer = AutoTokenizer.from_pretrained(SMOL)
     texts = [turn["content"] for payload in server.payloads for turn in payload["messages"]]
@@ -271,12 +269,16 @@ def test_dry_run_counts_all_tasks_and_sends_nothing_despite_cache(tmp_path, caps
     [
         ({"base_url": None}, "base_url must be an HTTP URL"),
         ({"base_url": "127.0.0.1:9/v1"}, "base_url must be an HTTP URL"),
-        ({"base_url": "http://127.0.0.1:9/generate"}, "must end in /v1"),
         ({"base_url": f"http://user:{SECRET}@127.0.0.1:9/v1"}, "OPENAI_API_KEY"),
         ({"api_key": SECRET}, "'api_key'.*OPENAI_API_KEY"),
         ({"header": {"x-api-key": SECRET}}, "OPENAI_API_KEY"),
         ({"max_length": 256, "tokenizer": SMOL}, "Cannot enforce max_length=256"),
         ({"max_length": 256, "base_url": "http://127.0.0.1:9/v1/completions"}, "Cannot enforce"),
+        ({"api_key_env": SECRET}, "api_key_env must be the name of an environment variable"),
+        ({"extra_body": '{"top_k": 1'}, "extra_body must be a JSON object"),
+        ({"extra_body": [1]}, "extra_body must be a JSON object"),
+        ({"extra_body": {"stream": True}}, "extra_body cannot set 'stream'"),
+        ({"extra_body": {"provider": {"api_key": SECRET}}}, "extra_body has a credential"),
         ({"model": None}, "needs model="),
         ({"dryrun": True}, "Unknown --model_args for afrisenti-api: 'dryrun'"),
         ({"dry_run": "yes"}, "dry_run must be true or false, got 'yes'"),
@@ -303,11 +305,11 @@ def test_think_end_token_removes_reasoning_only_for_other_tasks():
         backend = AfriSentiAPI(f"{server.url}/v1", model="mock", think_end_token="</think>")
         backend.cache_hook = Mock()
         context = backend.apply_chat_template([{"role": "user", "content": "Hello"}])
-        requests = [Instance("generate_until", {}, (context, {}), 0) for _ in range(2)]
-        requests[0].protocol = Mock()
+        fields = ("generate_until", {}, (context, {}), 0)
+        requests = [ClassificationRequest(*fields, protocol=Mock()), Instance(*fields)]
         assert backend.generate_until(requests) == [response, "negative"]
     cached_responses = [call.args[2] for call in backend.cache_hook.add_partial.call_args_list]
-    assert cached_responses == [response, "negative"]
+    assert sorted(cached_responses) == [response, "negative"]
 
 
 def test_likelihood_request_of_other_task_on_chat_endpoint_raises_error():
