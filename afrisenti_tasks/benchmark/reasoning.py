@@ -49,6 +49,14 @@ def find_closing_marker(prompt: str) -> str | None:
     return None
 
 
+def create_empty_block(response: str) -> str:
+    """Return the reasoning block that `response` starts with, closed and empty, or else ""."""
+    if not (match := _OPENING_MARKER.match(text := response.lstrip())):
+        return ""
+    line_breaks = "\n\n" if text.startswith("\n", match.end()) else ""
+    return f"{match[0]}{line_breaks}{find_closing_marker(match[0])}\n\n"
+
+
 def has_open_reasoning_block(prompt: str) -> bool:
     """Return whether `prompt` ends in an opening marker, ignoring trailing whitespace."""
     return find_closing_marker(prompt) is not None

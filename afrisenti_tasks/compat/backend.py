@@ -23,6 +23,11 @@ def is_backend_instance(backend: Any, *class_names: str) -> bool:
     return any(base.__name__ in class_names for base in type(backend).__mro__)
 
 
+def is_local_backend(backend: Any) -> bool:
+    """Return whether `backend` runs its model in this process or in a child process."""
+    return is_backend_instance(backend, "HFLM", "VLLM", "SGLangLM")
+
+
 def get_top_logprobs(backend: Any) -> int | None:
     """Return k if `backend` scores labels from a list of the k most likely tokens."""
     return getattr(backend, "top_logprobs", None)
@@ -46,12 +51,7 @@ def can_count_tokens(backend: Any) -> bool:
 
 
 def get_context_length(backend: Any, model_arguments: Mapping[str, Any]) -> int | None:
-    """Return the context length of `backend` in tokens, or `None` if it is unknown.
-
-    Args:
-        backend: The `LM`.
-        model_arguments: The value of `--model_args`.
-    """
+    """Return the context length of `backend` in tokens, or `None` if it is unknown."""
     length = getattr(backend, "max_length", None)
     if not can_count_tokens(backend):
         return None
@@ -61,12 +61,9 @@ def get_context_length(backend: Any, model_arguments: Mapping[str, Any]) -> int 
     return None if is_assumed and is_backend_instance(backend, "TemplateAPI") else length
 
 
-def read_signature_fields(backend: Any) -> dict[str, str]:
-    """Return the signature fields that `backend` determines. A field at its default is omitted."""
-    fields: dict[str, str] = getattr(backend, "get_signature_fields", dict)()
-    if can_count_tokens(backend) and (token_count := len(backend.tok_encode(""))):
-        return {"special_tokens": str(token_count), **fields}  # as with `add_bos_token`
-    return fields
+def count_added_tokens(backend: Any) -> int:
+    """Return how many special tokens `backend` adds to a prompt, as with `add_bos_token`."""
+    return len(backend.tok_encode("")) if can_count_tokens(backend) else 0
 
 
 def get_think_end_marker(backend: Any) -> str | None:
@@ -77,16 +74,13 @@ def get_think_end_marker(backend: Any) -> str | None:
 
 def get_template_source(backend: Any) -> str:
     """Return the Jinja source of the chat template of `backend`, or an empty string."""
-    tokenizer_template = getattr(getattr(backend, "tokenizer", None), "chat_template", None)
+    tokenizer = getattr(backend, "__dict__", {}).get("tokenizer")  # a property might download one
+    tokenizer_template = getattr(tokenizer, "chat_template", None)
     return str(getattr(backend, "hf_chat_template", None) or tokenizer_template or "")
 
 
 def disable_thinking(chat_template: Callable[..., Any]) -> AbstractContextManager[Any]:
-    """Render with `enable_thinking=False` while the context is active.
-
-    Args:
-        chat_template: The `apply_chat_template` method of a backend.
-    """
+    """Make `chat_template`, a backend's method, render with `enable_thinking=False`."""
     tokenizer: Any = getattr(getattr(chat_template, "__self__", None), "tokenizer", None)
     if not hasattr(tokenizer, "apply_chat_template"):
         return nullcontext()

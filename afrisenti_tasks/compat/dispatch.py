@@ -8,17 +8,25 @@ Remove when: `CachingLM` keys include the model, and `api.py` and `truncation.py
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
+from itertools import groupby, islice
 from typing import Any
 from unittest.mock import patch
+
+from more_itertools import ilen
 
 from afrisenti_tasks.backends.request import route_requests
 from afrisenti_tasks.benchmark.responses import GeneratedText
 from afrisenti_tasks.compat.api import run_api_requests
+from afrisenti_tasks.compat.backend import get_top_logprobs, is_backend_instance
 from afrisenti_tasks.compat.evaluation import Evaluation
 from afrisenti_tasks.compat.identity import is_known_model
 from afrisenti_tasks.compat.truncation import TruncationDetector
+from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.utils.cache import ModelCache, ResultStore
 from afrisenti_tasks.utils.credentials import remove_credentials
+
+_CHECKED_COUNT = 50  # a run stops if this many first tweets are all unparsed
+_ENGINE_BATCH_SIZE = 1024  # a smaller first batch would leave a GPU idle
 
 
 def install_dispatcher(evaluation: Evaluation, request_type: str) -> None:
@@ -65,7 +73,8 @@ class _GenerationCache(ModelCache):
         # A response can be reported twice, and only the first report has its tokens.
         response = self.detector.classify_response(result, settings, self.responses.get(key))
         self.responses[key] = response
-        if not settings.get("do_sample"):  # as in lm-eval, sampled responses are not cached
+        # As in lm-eval, a sample is not cached. An empty response may be a server's failure.
+        if not settings.get("do_sample") and response.strip():
             entry = (str(response), response.truncated)
             super().add_partial(request_type, (prompt, remove_credentials(settings)), entry)
 
@@ -111,18 +120,50 @@ class _Dispatcher:
                 if self._request_type == "generate_until"
                 else _LikelihoodCache(store, model_id)
             )
-            results = [cache.get_result(self._request_type, request.args) for request in requests]
-            # A backend may score the labels of a tweet jointly, so it receives all of them or none.
-            pairs = zip(requests, results, strict=True)
-            uncached_ids = {id(request.doc) for request, result in pairs if result is None}
-            indices = [i for i, request in enumerate(requests) if id(request.doc) in uncached_ids]
-            with patch.object(backend, "cache_hook", cache, create=True), cache.observe_backend():
-                new_results = self._run_backend([requests[i] for i in indices]) if indices else []
-            for index, result in zip(indices, new_results, strict=True):
-                results[index] = cache.finalize_result(requests[index], result)
+            stack.enter_context(self._evaluation.configure_encoding())
+            stack.enter_context(patch.object(backend, "cache_hook", cache, create=True))
+            stack.enter_context(cache.observe_backend())
+            # Labels are unparsed only in a response, or in a list of the most likely tokens.
+            if self._request_type != "generate_until" and not get_top_logprobs(backend):
+                return self._run_uncached(requests, cache)
+            is_engine = is_backend_instance(backend, "FastHFLM", "VLLM", "SGLangLM")
+            count = _count_requests(requests, _ENGINE_BATCH_SIZE if is_engine else _CHECKED_COUNT)
+            results = self._run_uncached(requests[:count], cache)
+            self._validate_first_results(requests, results)
+            return results + self._run_uncached(requests[count:], cache)
+
+    def _run_uncached(self, requests: list[Any], cache: Any) -> list[Any]:
+        results = [cache.get_result(self._request_type, request.args) for request in requests]
+        # A backend may score the labels of a tweet jointly, so it receives all of them or none.
+        pairs = zip(requests, results, strict=True)
+        uncached_ids = {id(request.doc) for request, result in pairs if result is None}
+        indices = [i for i, request in enumerate(requests) if id(request.doc) in uncached_ids]
+        new_results = self._run_backend([requests[i] for i in indices]) if indices else []
+        for index, result in zip(indices, new_results, strict=True):
+            results[index] = cache.finalize_result(requests[index], result)
         return results
+
+    def _validate_first_results(self, requests: list[Any], results: list[Any]) -> None:
+        """Raise `AfriSentiError` if the first tweets are all unparsed."""
+        count = _count_requests(requests, _CHECKED_COUNT)
+        tasks = [self._evaluation.tasks[request.task_name] for request in requests[:count]]
+        if count > _count_requests(requests, _CHECKED_COUNT - 1) and all(
+            not task.options.allow_unparsed and task.is_unparsed(request, result)
+            for task, request, result in zip(tasks, requests, results, strict=False)
+        ):
+            raise AfriSentiError(
+                f"The first {_CHECKED_COUNT} tweets are all unparsed. "
+                f"{tasks[0].describe_unparsed(results[:count])}. To score the run as it is, set "
+                "afrisenti_allow_unparsed to true in --metadata."
+            )
 
     def _run_backend(self, requests: list[Any]) -> Sequence[Any]:
         backend = self._evaluation.backend
         results = run_api_requests(backend, self._request_type, requests)
         return getattr(backend, self._request_type)(requests) if results is None else results
+
+
+def _count_requests(requests: list[Any], document_count: int) -> int:
+    """Return how many of `requests` belong to their first `document_count` documents."""
+    groups = groupby(requests, lambda request: id(request.doc))
+    return sum(ilen(group) for _, group in islice(groups, document_count))

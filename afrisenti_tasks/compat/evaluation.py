@@ -7,6 +7,7 @@ Remove when: lm-eval passes the model and the call's metadata to `Task.build_all
 
 import inspect
 import traceback
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
@@ -15,13 +16,19 @@ from lm_eval.api.model import CachingLM
 from lm_eval.evaluator_utils import get_sample_size
 from lm_eval.utils import simple_parse_args_string
 
+from afrisenti_tasks.benchmark.chat import has_reasoning_block
 from afrisenti_tasks.benchmark.identity import ModelIdentity
+from afrisenti_tasks.benchmark.reasoning import create_empty_block
+from afrisenti_tasks.compat.backend import get_template_source, is_local_backend
 from afrisenti_tasks.compat.identity import identify_model
+from afrisenti_tasks.compat.tokenization import repair_chat_encoding
+from afrisenti_tasks.compat.truncation import generate_first_tokens
 from afrisenti_tasks.errors import AfriSentiError
 
+_PROBE_QUESTION = "Is the sentence 'I like it' negative, positive or neutral?"
 # The local variables that are read from each function of `lm_eval.evaluator`.
 _FRAME_VARIABLES = {
-    "evaluate": ("lm", "eval_tasks", "limit_arg", "samples"),
+    "evaluate": ("lm", "eval_tasks", "limit_arg", "samples", "apply_chat_template"),
     "simple_evaluate": ("model_args", "metadata"),
 }
 
@@ -41,6 +48,7 @@ class Evaluation:
     tasks: dict[str, Any]
     limit: float | None
     samples: dict[str, list[int]]
+    uses_chat_template: bool = False
 
     @property
     def backend(self) -> Any:
@@ -52,6 +60,21 @@ class Evaluation:
         if self.model is None:
             return ModelIdentity("")
         return identify_model(self.backend, self.model_arguments)
+
+    @cached_property
+    def implicit_reasoning_block(self) -> str:
+        """The empty form of a block that the model opens although its template shows none."""
+        backend = self.backend
+        if not (self.uses_chat_template and is_local_backend(backend)) or has_reasoning_block(
+            backend.apply_chat_template, get_template_source(backend)
+        ):
+            return ""
+        prompt = backend.apply_chat_template([{"role": "user", "content": _PROBE_QUESTION}])
+        return create_empty_block(generate_first_tokens(backend, prompt))
+
+    def configure_encoding(self) -> AbstractContextManager[None]:
+        """Return the context in which the backend must encode this plugin's prompts."""
+        return repair_chat_encoding(self.backend) if self.uses_chat_template else nullcontext()
 
     def get_selection(self, name: str) -> dict[str, Any]:
         """Return the `limit` and `samples` arguments that select the documents of task `name`."""
@@ -78,6 +101,7 @@ def find_evaluation() -> Evaluation:
         tasks=variables["eval_tasks"],
         limit=variables["limit_arg"],
         samples=variables["samples"] or {},
+        uses_chat_template=bool(variables["apply_chat_template"]),
     )
 
 

@@ -14,21 +14,20 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
+from lm_eval.api.instance import Instance
 from more_itertools import always_iterable
 
 from afrisenti_tasks.benchmark.responses import GeneratedText
 from afrisenti_tasks.compat.backend import can_count_tokens, is_backend_instance
+from afrisenti_tasks.utils.cache import ModelCache
 
 # Tokenizing a response again can give slightly fewer tokens than the model generated.
 _RETOKENIZED_FRACTION = 0.98
+_FIRST_TOKEN_COUNT = 8
 
 
 class TruncationDetector:
-    """Finds out whether each response of a backend reached the token limit.
-
-    Args:
-        backend: The `LM` that generates the responses.
-    """
+    """Finds out whether each response of `backend` reached the token limit."""
 
     def __init__(self, backend: Any) -> None:
         self._backend = backend
@@ -54,12 +53,9 @@ class TruncationDetector:
     def classify_response(
         self, text: str | None, settings: Mapping[str, Any], previous: GeneratedText | None
     ) -> GeneratedText:
-        """Return the backend's next response with its truncation flag.
+        """Return the backend's next response, `text`, with its truncation flag.
 
-        Args:
-            text: The response.
-            settings: The generation settings of the request.
-            previous: The result of an earlier call for the same prompt and text, if any.
+        `previous` is the result of an earlier call for the same prompt and text, if any.
         """
         if isinstance(text, GeneratedText):
             self._pending.clear()
@@ -110,3 +106,15 @@ def _get_finish_reason(output: Any) -> Any:
     if isinstance(output, dict):  # SGLang
         return (output["meta_info"].get("finish_reason") or {}).get("type")
     return output.outputs[0].finish_reason
+
+
+def generate_first_tokens(backend: Any, prompt: str) -> str:
+    """Return the start of the greedy response of a local `backend`, with its special tokens."""
+    settings = {"until": [], "do_sample": False, "max_gen_toks": _FIRST_TOKEN_COUNT}
+    with (
+        TruncationDetector(backend).observe_backend(),
+        patch.object(backend, "cache_hook", ModelCache()),
+        patch.object(backend, "batch_size_per_gpu", 1, create=True),  # `auto` searches for one
+    ):
+        request = Instance("generate_until", {}, (prompt, settings), 0)
+        return str(backend.generate_until([request], disable_tqdm=True)[0])

@@ -16,7 +16,7 @@ from afrisenti_tasks.compat.backend import (
     is_encoder_decoder,
 )
 from afrisenti_tasks.compat.identity import read_generation_config
-from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.errors import AfriSentiError, format_value_preview
 from afrisenti_tasks.tasks.task import ClassificationTask
 from afrisenti_tasks.utils.credentials import remove_credentials
 
@@ -56,6 +56,7 @@ class GenerationTask(ClassificationTask):
         # The placeholder is not a marker, so only the text around the tweet can open a block.
         prompt = self.renderer.render("…")
         self._starts_in_reasoning = isinstance(prompt, str) and has_open_reasoning_block(prompt)
+        self._think_end_marker = get_think_end_marker(self.evaluation.backend) or "</think>"
         self._settings = settings | {"until": settings.get("until") or self._select_stop_strings()}
         signed_settings = self._requested_settings | settings
         return {"logprobs": "none", "gen": format_generation_settings(signed_settings)}
@@ -75,22 +76,13 @@ class GenerationTask(ClassificationTask):
 
     def apply_filters(self) -> None:
         """Extract the label of each response, and log it as the filtered response."""
-        prompt = self.renderer.protocol.prompt
-        marker = get_think_end_marker(self.evaluation.backend)
         logged_settings = remove_credentials(self._settings)
         self.predictions, self._truncated_ids = {}, set()
         for request in self.instances:
             response, document_id = request.resps[0] or "", request.doc["id"]
-            if truncated := getattr(response, "truncated", False):
+            if getattr(response, "truncated", False):
                 self._truncated_ids.add(document_id)
-            self.predictions[document_id] = prediction = extract_label(
-                response.replace(marker, "</think>") if marker else response,
-                labels=self.definition.labels,
-                label_words=prompt.labels,
-                item_prefix=prompt.item_prefix,
-                truncated=truncated,
-                starts_in_reasoning=self._starts_in_reasoning,
-            )
+            self.predictions[document_id] = prediction = self._extract_label(request.resps[0])
             request.arguments = (request.args[0], logged_settings)
             request.resps = [str(response)]
             request.filtered_resps["none"] = prediction or UNPARSED
@@ -102,6 +94,30 @@ class GenerationTask(ClassificationTask):
         is_scored = "acc" in values
         return (
             values | {"truncated": float(doc["id"] in self._truncated_ids)} if is_scored else values
+        )
+
+    def is_unparsed(self, request: Any, result: Any) -> bool:
+        return self._extract_label(result) is None
+
+    def describe_unparsed(self, results: Sequence[Any]) -> str:
+        if 2 * sum(response.truncated for response in results) > len(results):
+            limit = self._settings["max_gen_toks"]
+            return f"Most reached the limit of {limit:,} tokens. Raise --gen_kwargs max_gen_toks"
+        advice = "" if self.renderer.settings.template else "--apply_chat_template, "
+        return (
+            f"The responses are like {format_value_preview(results)}. Try {advice}--num_fewshot "
+            "or another afrisenti_prompt"
+        )
+
+    def _extract_label(self, response: str | None) -> str | None:
+        prompt, text = self.renderer.protocol.prompt, response or ""
+        return extract_label(
+            text.replace(self._think_end_marker, "</think>"),
+            labels=self.definition.labels,
+            label_words=prompt.labels,
+            item_prefix=prompt.item_prefix,
+            truncated=getattr(response, "truncated", False),
+            starts_in_reasoning=self._starts_in_reasoning,
         )
 
     def _read_model_settings(self, settings: dict[str, Any]) -> dict[str, Any]:
@@ -126,8 +142,10 @@ class GenerationTask(ClassificationTask):
         template, prompt = renderer.settings.template, renderer.protocol.prompt
         if renderer.is_server_side or is_chat_only(backend):
             return REASONING_TOKEN_LIMIT
-        may_reason = has_open_reasoning_block(renderer.render("…")) or (
-            template is not None and has_reasoning_block(template, get_template_source(backend))
+        may_reason = (
+            renderer.settings.implicit_block
+            or has_open_reasoning_block(renderer.render("…"))
+            or (template and has_reasoning_block(template, get_template_source(backend)))
         )
         limit = prompt.reasoning_token_limit or DEFAULT_TOKEN_LIMIT
         limit = max(limit, REASONING_TOKEN_LIMIT) if may_reason else limit

@@ -89,6 +89,15 @@ class LikelihoodTask(ClassificationTask):
         self.instances[:] = merged_requests
         self.record_identity()
 
+    def is_unparsed(self, request: Any, result: Any) -> bool:
+        return bool(result[0] == -np.inf)
+
+    def describe_unparsed(self, results: Sequence[Any]) -> str:
+        return (
+            "No label was among the most likely tokens, as when a model reasons or writes a "
+            f"sentence first. Add shots, or run {self.renderer.generation_task_name}"
+        )
+
     def _list_continuations(self) -> list[tuple[str, str]]:
         """Return the label and the text of each continuation."""
         delimiter = "" if self.renderer.settings.template else self.config.target_delimiter

@@ -26,13 +26,14 @@ class ChatSettings:
 
     Attributes:
         template: The backend's `apply_chat_template`, or `None` without `--apply_chat_template`.
-        system_instruction: The value of `--system_instruction`.
         multiturn: Whether shots are separate turns of the conversation.
+        implicit_block: See `Evaluation.implicit_reasoning_block`.
     """
 
     template: Callable[..., Any] | None = None
     system_instruction: str | None = None
     multiturn: bool = False
+    implicit_block: str = ""
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class PromptRenderer:
         messages = self._assign_roles(["a", "b", "c"])
         texts = [template(messages)]
         with self._select_thinking_mode():
-            texts.append(template(messages))
+            texts.append(template(messages) + self.settings.implicit_block)
         return compute_short_hash([chat.mask_dates(text) for text in texts])
 
     @cached_property
@@ -126,7 +127,9 @@ class PromptRenderer:
                 f"{self.generation_task_name} instead."
             )
         shared_length = len(commonprefix([generation_header, answer_header]))  # noqa: RUF071
-        return generation_header[shared_length:], answer_header[shared_length:]
+        return generation_header[shared_length:], answer_header[
+            shared_length:
+        ] + self.settings.implicit_block
 
     @property
     def generation_task_name(self) -> str:

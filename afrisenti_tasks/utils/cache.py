@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from afrisenti_tasks.errors import AfriSentiError
+
 _LOCK_TIMEOUT_SECONDS = 60
 
 
@@ -14,37 +16,43 @@ class ResultStore:
     """A table of JSON values in an SQLite file. Each write is committed before it returns.
 
     lm-eval's `SqliteDict` passes each query to another thread, which costs more time per request
-    than a GPU needs to answer it.
-
-    Args:
-        path: The database file. Its other tables are not changed.
+    than a GPU needs to answer it. The other tables in the file at `path` are not changed.
     """
 
     def __init__(self, path: str) -> None:
+        self._path = path
+        self._written_keys: set[str] = set()
         # An API backend writes from the thread of its event loop.
         self._connection = sqlite3.connect(
             path, _LOCK_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
         )
-        self._connection.executescript(
-            "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = OFF;"
+        self._execute("PRAGMA journal_mode = PERSIST")
+        self._execute("PRAGMA synchronous = OFF")
+        self._execute(
             "CREATE TABLE IF NOT EXISTS afrisenti (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID"
         )
-        self._written_keys: set[str] = set()
 
     def read_value(self, key: str) -> Any:
         """Return the value of `key`, or `None`."""
-        query = self._connection.execute("SELECT value FROM afrisenti WHERE key = ?", [key])
-        return next((json.loads(value) for (value,) in query.fetchall()), None)
+        rows = self._execute("SELECT value FROM afrisenti WHERE key = ?", key)
+        return next((json.loads(value) for (value,) in rows), None)
 
     def write_value(self, key: str, value: Any) -> None:
         """Store `value` under `key`, unless this object has already written that key."""
         if key not in self._written_keys:
             text = json.dumps(value, default=lambda scalar: scalar.item())  # NumPy and torch
-            self._connection.execute("REPLACE INTO afrisenti VALUES (?, ?)", [key, text])
+            self._execute("REPLACE INTO afrisenti VALUES (?, ?)", key, text)
             self._written_keys.add(key)
 
+    def _execute(self, statement: str, *parameters: str) -> list[Any]:
+        try:
+            return self._connection.execute(statement, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise AfriSentiError(
+                f"Cannot use the --use_cache file {self._path}: {error}."
+            ) from None
+
     def close(self) -> None:
-        """Close the database connection."""
         self._connection.close()
 
 

@@ -1,3 +1,8 @@
+import os
+import re
+
+from stubs import SAMPLE, run_program
+
 """Credentials in lm-eval's log records."""
 
 import logging
@@ -36,3 +41,21 @@ def test_key_is_logged_only_without_filter(caplog, monkeypatch, create_options, 
         run_evaluation("afrisenti_gen_hau", "afrisenti-api", limit=1, **options)
     assert "Initializing afrisenti-api model" in caplog.text
     assert (SECRET in caplog.text) != is_filtered
+
+
+def test_no_key_reaches_the_results_or_the_log_after_register():
+    script = f"""
+import logging
+from lm_eval import simple_evaluate
+import afrisenti_tasks
+afrisenti_tasks.register()
+logging.basicConfig(level="INFO")
+print(simple_evaluate(
+    "dummy", "auth_token=sk-1", ["afrisenti_gen_custom"], limit=1,
+    gen_kwargs={{"api_key": "sk-2", "fallbacks": [{{"api_key": "sk-3"}}]}},
+    metadata={{"afrisenti_file": {str(SAMPLE)!r}}},
+))
+"""
+    result = run_program("python", "-c", script, env=os.environ | {"AFRISENTI_NO_HOOK": "1"})
+    assert "'weighted_f1,none'" in result.stdout
+    assert not re.search(r"sk-\d", result.stdout + result.stderr)

@@ -1,5 +1,6 @@
 """`--use_cache`, and the tasks of others in the same command."""
 
+import math
 import sqlite3
 from contextlib import closing
 
@@ -10,8 +11,18 @@ import pytest
 import torch
 from lm_eval.models.huggingface import HFLM
 from sqlitedict import SqliteDict
-from stubs import SAMPLE, StubLM, create_task_manager, evaluate_sample_file, get_samples
+from stubs import (
+    SAMPLE,
+    StubLM,
+    create_task_manager,
+    evaluate_sample_file,
+    get_samples,
+    run_evaluation,
+)
 from tiny_models import create_tiny_backend, create_tiny_model, load_tokenizer, read_trl_template
+
+from afrisenti_tasks import AfriSentiError
+from afrisenti_tasks.benchmark.responses import GeneratedText
 
 TASKS = ["afrisenti_custom", "afrisenti_gen_custom"]
 
@@ -158,3 +169,45 @@ def test_a_disabled_adapter_is_a_new_model(cache_path):
     adapted = get_likelihoods(use_cache=cache_path)
     with model.disable_adapter():
         assert get_likelihoods(use_cache=cache_path) == get_likelihoods() != adapted
+
+
+def test_an_empty_response_is_not_cached(cache_path):
+    run_stub("afrisenti_gen_custom", "", cache_path, model_args="model=a")
+    predictions, _ = run_stub("afrisenti_gen_custom", "positive", cache_path, model_args="model=a")
+    assert predictions == {"positive"}
+
+
+def test_a_full_disk_raises_one_error(cache_path, monkeypatch):
+    def connect_to_full_disk(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.execute("PRAGMA max_page_count = 5")  # SQLite reports this as a full disk
+        return connection
+
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", connect_to_full_disk)
+    with pytest.raises(AfriSentiError, match=r"--use_cache file .*disk is full"):
+        run_evaluation("afrisenti_hau", model_args="model=a", use_cache=cache_path)
+
+
+@pytest.mark.parametrize(
+    ("task", "response", "message"),
+    [
+        ("afrisenti_gen_hau", "I see.", r"like 'I see\.'\. Try --apply_chat_template"),
+        ("afrisenti_gen_hau", GeneratedText("So", truncated=True), "Raise --gen_kwargs max_gen"),
+        ("afrisenti_hau", None, "most likely tokens.* run afrisenti_gen_hau"),
+    ],
+)
+def test_a_run_stops_if_the_first_50_tweets_are_unparsed(task, response, message):
+    model = StubLM(lambda doc: response)
+    model.top_logprobs, model.score_continuation = 20, lambda request: -math.inf
+    with pytest.raises(AfriSentiError, match=f"first 50 tweets are all unparsed.*{message}"):
+        run_evaluation(task, model)
+    assert len({request.doc["id"] for request in model.requests}) == 50
+    for arguments in ({"limit": 49}, {"options": {"allow_unparsed": True}}):
+        assert run_evaluation(task, model, **arguments)["results"][task]["unparsed,none"] == 1
+
+
+def test_one_label_among_the_first_50_tweets_continues_the_run():
+    responses = iter(["I see."] * 49 + ["positive"] + ["I see."] * 10)
+    run = run_evaluation("afrisenti_gen_hau", StubLM(lambda doc: next(responses)))
+    assert run["results"]["afrisenti_gen_hau"]["unparsed,none"] == pytest.approx(59 / 60)

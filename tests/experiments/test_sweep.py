@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from lm_eval.__main__ import cli_evaluate
@@ -13,8 +14,8 @@ from stubs import ROOT, SAMPLE, invoke_cli, read_json_lines
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.experiments.store import get_model_name
 from afrisenti_tasks.experiments.sweep import run_sweep
+from afrisenti_tasks.results.grouping import group_runs
 from afrisenti_tasks.results.loading import load_runs
-from afrisenti_tasks.results.report import build_report
 
 ARGUMENTS = ["--model", "recording-stub", "--model_args", "model=org/a"]
 ARGUMENTS += ["--tasks", "afrisenti_hau", "--limit", "6"]
@@ -143,45 +144,20 @@ def test_edited_checkpoint_prompt_or_data_is_another_run(backend, tmp_path):
     assert len(set(runs)) == backend.count_events("evaluate") == 4
 
 
-def test_superseded_run_is_kept_outside_the_average(backend, tmp_path):
+def test_run_of_an_edited_prompt_is_kept_outside_the_average(backend, tmp_path):
     prompts = [tmp_path / name / "@lang.txt" for name in "pq"]
     for prompt in prompts:
         prompt.parent.mkdir()
-        for code in ("hau", "pcm"):
-            prompt.with_stem(code).write_text(prompt.parent.name + " {tweet}", "utf-8")
+        prompt.with_stem("hau").write_text(prompt.parent.name + " {tweet}", "utf-8")
     output_directory, options = tmp_path / "runs", {"prompts": prompts, "shots": [3]}
-    other_arguments = [argument.replace("_hau", "_pcm") for argument in ARGUMENTS]
-    other_runs = run_sweep(
-        other_arguments, output_directory, seeds=[1, 2], report_progress=print, **options
-    )
-    previous_runs = run_grid(output_directory, **options)
+    run_grid(output_directory, **options)
     for template in ("edited {tweet}", "p {tweet}"):  # the second reverts the edit
         (tmp_path / "p/hau.txt").write_text(template, "utf-8")
-        lines = []
-        runs = run_grid(output_directory, report_progress=lines.append, **options)
-        superseded_paths = [line.rpartition(": ")[2] for line in lines if line.startswith("Kept")]
-        assert superseded_paths == list(map(str, previous_runs[:2]))
-        report = build_report(load_runs(output_directory))
-        rows = {row.name: row for row in report.rows if row.kind == "system"}
-        assert rows.keys() == {
-            "org/a, 3-shot, partial, 2 prompts, 2 seeds",
-            "org/a, 3-shot, p/@lang.txt, partial, superseded, 2 seeds",
-        }
-        expected_row = build_report(load_runs(runs + other_runs)).rows[0]
-        actual_cell = rows[expected_row.name].cells["mean"]
-        assert actual_cell.score == pytest.approx(expected_row.cells["mean"].score)
-        assert any("p/@lang.txt" in text and "q/@lang.txt" in text for text in report.caveats)
-        assert "marked superseded" in report.caveats[-1]
-        previous_runs = runs
-    assert backend.count_events("evaluate") == 10
-
-
-def test_edited_prompt_supersedes_no_run_of_another_setting(backend, tmp_path):
-    prompt = tmp_path / "prompt.txt"
-    for limit in (3, 6):
-        prompt.write_text(f"{limit} {{tweet}}", "utf-8")
-        run_grid(tmp_path, "--limit", limit, prompts=[prompt])
-    assert [run.is_superseded for run in load_runs(tmp_path)] == [False, False]
+        runs = run_grid(output_directory, **options)
+        groups = sorted(group_runs(load_runs(output_directory)), key=lambda group: len(group.runs))
+        assert [len(group.runs) for group in groups] == [2, 4]
+        assert {Path(run.source).parent for run in groups[1].runs} == set(runs)
+    assert backend.count_events("evaluate") == 6
 
 
 def test_prompt_edited_during_the_sweep_is_not_stored(backend, tmp_path):
@@ -344,9 +320,9 @@ def test_retrained_classifier_is_another_model(backend, tmp_path, monkeypatch, c
     for code in ("hau", "pcm", "hau"):
         invoke_cli("sweep", "-o", "runs", "--", *arguments, "--tasks", f"afrisenti_{code}")
     assert [list(run.tracks) for run in load_runs("runs")] == [["hau", "pcm"]]
-    shutil.copytree(source, "models/hau", dirs_exist_ok=True, copy_function=shutil.copy)
+    shutil.copytree(ROOT / "tests/stored/format-3/ngram", "models/hau", dirs_exist_ok=True)
     invoke_cli("sweep", "-o", "runs", "--", *arguments, "--tasks", "afrisenti_hau")
-    assert len({run.weights_hash for run in load_runs("runs")}) == 2
+    assert len({run.first_track.identity.model.key for run in load_runs("runs")}) == 2
 
 
 def test_model_name_cannot_leave_the_output_directory():

@@ -30,7 +30,9 @@ def test_unparsed_and_truncated_responses_are_counted_in_tasks_and_groups():
     model = StubLM(lambda doc: REASONING if doc["language"] == "orm" else doc["label"])
     model.tok_encode = str.split
     settings = {"max_gen_toks": len(REASONING.split())}
-    results = run_evaluation("afrisenti_gen_subtask_c", model, gen_kwargs=settings)["results"]
+    options = {"allow_unparsed": True}
+    run = run_evaluation("afrisenti_gen_subtask_c", model, options, gen_kwargs=settings)
+    results = run["results"]
     for name, expected in {"orm": 1, "tir": 0, "subtask_c": 0.5}.items():
         scores = results[f"afrisenti_gen_{name}"]
         assert scores["unparsed,none"] == scores["truncated,none"] == expected

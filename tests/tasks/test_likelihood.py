@@ -90,9 +90,7 @@ def test_afrobench_prompts_give_ties_to_the_first_label():
     assert count_predictions(run) == {"negative": 60}
 
 
-@pytest.mark.parametrize(
-    ("value", "message"), [(-math.inf, "-inf for all three"), (math.nan, "NaN")]
-)
+@pytest.mark.parametrize(("value", "message"), [(-math.inf, "-inf for all"), (math.nan, "NaN")])
 def test_likelihoods_that_support_no_prediction_raise_an_error(value, message):
     with pytest.raises(AfriSentiError, match=message):
         evaluate_sample_file("afrisenti_custom", TableLM({}, default=value))

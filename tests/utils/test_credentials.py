@@ -14,3 +14,8 @@ def test_credentials_are_removed_at_any_depth_and_model_tokens_are_kept():
         "extra": {},
         "base_url": "https://example.org/v1?key=&version=2",
     }
+
+
+def test_a_key_inside_a_list_is_removed():
+    settings = {"fallbacks": [{"model": "b", "api_key": "secret"}], "until": ("a",)}
+    assert remove_credentials(settings) == {"fallbacks": [{"model": "b"}], "until": ("a",)}
