@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from afrisenti_tasks.cli.options import TextColumnOption
+from afrisenti_tasks.cli.options import LabelsOption, TextColumnOption
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
 from afrisenti_tasks.utils.paths import expand_user_path
 
@@ -84,6 +84,7 @@ def run_predict_command(
         ),
     ],
     text_column: TextColumnOption = None,
+    labels: LabelsOption = None,
     generate: Annotated[
         bool,
         typer.Option(
@@ -102,6 +103,7 @@ def run_predict_command(
         expand_user_path(output),
         harness_arguments,
         text_column=text_column,
+        labels=labels,
         generate=generate,
         force=force,
     )

@@ -9,7 +9,8 @@ TextColumnOption = Annotated[
     typer.Option(
         "--text-column",
         metavar="NAME",
-        help="Name of the text column. Common names, such as tweet and text, need no option.",
+        help="Name of the text column, or its position from 1 in a file without a header. "
+        "Common names, such as tweet and text, need no option.",
     ),
 ]
 LabelColumnOption = Annotated[
@@ -17,7 +18,8 @@ LabelColumnOption = Annotated[
     typer.Option(
         "--label-column",
         metavar="NAME",
-        help="Name of the label column. Common names, such as label, need no option.",
+        help="Name of the label column, or its position from 1 in a file without a header. "
+        "Common names, such as label, need no option.",
     ),
 ]
 LabelMapOption = Annotated[

@@ -1,12 +1,17 @@
 import csv
 import json
+import os
+import signal
 
+import openpyxl
 import pytest
 from mock_api import create_chat_body, serve_responses
 from stubs import SAMPLE, invoke_cli, read_json_lines, run_evaluation
 
 from afrisenti_tasks import AfriSentiError
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.custom import load_unlabelled_file
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
+from afrisenti_tasks.experiments.predict import label_file
 
 MODEL = ["--model", "recording-stub", "--model_args", "model=a"]
 ROWS = [
@@ -41,7 +46,7 @@ def test_rows_and_columns_are_kept(backend, input_path):
     assert list(rows[0])[3:] == ["prediction", "p_negative", "p_positive", "p_neutral"]
     assert list(rows.pop(1).values())[3:] == [""] * 4
     for row in rows:
-        probabilities = {label: float(row[f"p_{label}"]) for label in LABELS}
+        probabilities = {label: float(row[f"p_{label}"]) for label in AFRISENTI_LABELS}
         assert sum(probabilities.values()) == pytest.approx(1)
         assert row["prediction"] == max(probabilities, key=probabilities.get)
     assert output.startswith("Wrote 5 rows")
@@ -71,13 +76,13 @@ def test_column_options_apply_to_the_file_of_shots(backend, tmp_path):
     metadata = {
         "afrisenti_text_column": "body",
         "afrisenti_label_column": "y",
-        "afrisenti_label_map": dict(enumerate(LABELS)),
+        "afrisenti_label_map": dict(enumerate(AFRISENTI_LABELS)),
         "afrisenti_shots_from": str(tmp_path / "shots.csv"),
     }
     arguments = [*MODEL, "--num_fewshot", "3", "--metadata", json.dumps(metadata)]
     [row], _ = predict_rows(tmp_path / "new.csv", arguments=arguments)
     assert row["body"] == "hello there"
-    assert row["prediction"] in LABELS
+    assert row["prediction"] in AFRISENTI_LABELS
 
 
 @pytest.mark.parametrize(
@@ -108,6 +113,75 @@ def test_chat_endpoint_gets_one_request_per_distinct_text(input_path):
         rows, _ = predict_rows(input_path, arguments=[*arguments, "--apply_chat_template"])
     assert [row["prediction"] for row in rows] == ["neutral", "", "neutral", "neutral", "neutral"]
     assert len(server.payloads) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments"),
+    [
+        (["--labels", "Hate,abuse,normal,spam"], []),
+        ([], ["--metadata", '{"afrisenti_labels": ["Hate", "abuse", "normal", "spam"]}']),
+    ],
+)
+def test_any_label_set_is_predicted(backend, input_path, options, arguments):
+    rows, _ = predict_rows(input_path, *options, arguments=MODEL + arguments)
+    assert list(rows[0])[3:] == ["prediction", "p_Hate", "p_abuse", "p_normal", "p_spam"]
+    for row in (rows[0], *rows[2:]):
+        assert f"p_{row['prediction']}" == max(list(row)[4:], key=lambda name: float(row[name]))
+
+
+def test_only_the_shots_can_make_the_task_two_class(backend, input_path, tmp_path):
+    (tmp_path / "shots.csv").write_text("text,label\nfine,positive\nnews,neutral\n", "utf-8")
+    metadata = json.dumps({"afrisenti_shots_from": str(tmp_path / "shots.csv")})
+    rows, _ = predict_rows(input_path, arguments=[*MODEL, "-f", "2", "--metadata", metadata])
+    assert list(rows[0])[3:] == ["prediction", "p_positive", "p_neutral"]
+
+
+def test_label_map_does_not_drop_the_texts(backend, input_path):
+    metadata = json.dumps({"afrisenti_label_map": {"negative": None}})
+    rows, _ = predict_rows(input_path, arguments=[*MODEL, "--metadata", metadata])
+    assert [bool(row["p_negative"]) for row in rows] == [True, False, True, True, True]
+
+
+def test_output_keeps_blank_lines_and_reads_back_unchanged(backend, tmp_path):
+    (tmp_path / "new.txt").write_text("@user a, b\n\n'=c\n- d\n", "utf-8")
+    rows, _ = predict_rows(tmp_path / "new.txt", "--text-column", "1")
+    assert [(row["1"], bool(row["prediction"])) for row in rows] == [
+        ("'@user a, b", True),
+        ("", False),
+        ("''=c", True),
+        ("'- d", True),
+    ]
+    table, _ = load_unlabelled_file(tmp_path / "labelled.csv", "prediction")
+    assert table.columns[0] == ["@user a, b", "", "'=c", "- d"]
+
+
+def test_workbook_is_labelled_in_place(backend, tmp_path):
+    path, workbook = tmp_path / "book.xlsx", openpyxl.Workbook()
+    for row in (["text", "length"], ["=> Mechi ya U20 leo", "=LEN(A2)"]):
+        workbook.active.append(row)
+    workbook.active["B2"].number_format = "0.00"
+    workbook.create_sheet("notes")["A1"] = "kept"
+    workbook.save(path)
+    invoke_cli("predict", path, "-o", path, "--force", "--", *MODEL)
+    sheet, notes = openpyxl.load_workbook(path).worksheets
+    assert (sheet["B2"].value, sheet["B2"].number_format) == ("=LEN(A2)", "0.00")
+    assert (sheet["C1"].value, notes["A1"].value) == ("prediction", "kept")
+    assert sheet["C2"].value in AFRISENTI_LABELS
+
+
+def test_oversized_cell_fails_before_loading_the_model(backend, tmp_path):
+    (tmp_path / "new.csv").write_text(f"text,note\nhello,{'a' * 40_000}\n", "utf-8")
+    with pytest.raises(AfriSentiError, match="at most 32,767 characters"):
+        invoke_cli("predict", tmp_path / "new.csv", "-o", tmp_path / "a.xlsx", "--", *MODEL)
+    assert backend.count_events("load") == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
+
+
+def test_sigterm_leaves_no_copy_of_the_texts(backend, input_path, monkeypatch):
+    monkeypatch.setattr(backend, "loglikelihood", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        label_file(input_path, input_path.with_name("labelled.csv"), MODEL)
+    assert list(input_path.parent.iterdir()) == [input_path]
 
 
 def test_overwriting_requires_force(backend, input_path):
