@@ -45,6 +45,8 @@ def stage_output(path: Path, staging_path: Path | None = None) -> Iterator[Path]
         staging_path = staging_path or create_temporary_path()
         stack.callback(_delete_path, staging_path)
         yield staging_path
+        if staging_path.is_file() and path.is_file():
+            shutil.copymode(path, staging_path)
         if not (staging_path.is_dir() and path.is_dir()):
             staging_path.replace(path)
             return

@@ -287,6 +287,7 @@ def test_peak_memory_is_under_five_times_the_file_size(tmp_path):
         ("text\na, b\n\"c; d\"\n\"\"\ne\n\n", None, ["text"], ["a, b", "c; d", "", "e"]),
         ("text\na\n\n \nb\n", None, ["text"], ["a", "", "", "b"]),
         ('text\n"a\nb"\n"c, d"\n', None, ["text"], ["a\nb", "c, d"]),
+        ("text\n" + '"a\nb"\n' * 3, None, ["text"], ["a\nb"] * 3),
         ('n,text\n1,"a\nb, c"\n', None, ["n", "text"], ["a\nb, c"]),
         ('n,text\n1,"a\n1,000"\n2,"b\nc"', None, ["n", "text"], ["a\n1,000", "b\nc"]),
         ("a, b\n\nc, 1,000\nd\n", "1", ["1"], ["a, b", "", "c, 1,000", "d"]),

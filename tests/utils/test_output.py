@@ -19,10 +19,12 @@ def create_directory(path, file_name):
 def test_staged_file_replaces_the_output_only_on_exit(tmp_path):
     path = tmp_path / "output.txt"
     path.write_text("old")
+    path.chmod(0o600)
     with stage_output(path) as staging_path:
         staging_path.write_text("new")
         assert path.read_text() == "old"
     assert path.read_text() == "new"
+    assert path.stat().st_mode & 0o777 == 0o600
     assert list_tree(tmp_path) == ["output.txt"]
 
 

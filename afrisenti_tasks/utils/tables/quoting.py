@@ -22,6 +22,8 @@ _ESCAPE = "\ud800"
 _ESCAPED_CELL = re.compile(r'"[^"]*(?:""[^"]*)+"')
 # Evidence of a CSV writer in a file of one column: a quoted comma, or a doubled quotation mark.
 _QUOTED_LINE = re.compile(r'"(?:[^",]*,[^"]*)?"$|.+""')
+# More stray quotation marks are unlikely to alternate between the starts and the ends of lines.
+_MAX_STRAY_PAIR_COUNT = 2
 _UNBALANCED = (
     "unbalanced quotation mark. Put the whole cell in quotation marks, and double those inside it"
 )
@@ -118,10 +120,12 @@ class DelimitedFile:
         }
         if not self.layout.category_values and self.delimiter != "\t":
             # A count of delimiters is weak evidence, which any sign of a CSV writer outweighs.
-            has_quoted_line = self._column_count == 1 and (
-                self._has_quoted_header or any(map(_QUOTED_LINE.match, iterate_lines(self.stream)))
+            is_quoted_list = self._column_count == 1 and (
+                self._has_quoted_header
+                or len(is_merged_by_line) > _MAX_STRAY_PAIR_COUNT
+                or any(map(_QUOTED_LINE.match, iterate_lines(self.stream)))
             )
-            if has_quoted_line or not all(is_merged_by_line.values()):
+            if is_quoted_list or not all(is_merged_by_line.values()):
                 return None
         return next((number for number, is_merged in is_merged_by_line.items() if is_merged), None)
 

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 import openpyxl
 from lxml import etree
+from more_itertools import rstrip
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter
 from openpyxl.utils.escape import unescape
@@ -25,7 +26,7 @@ from afrisenti_tasks.utils.tables.layout import (
     TableLayout,
     name_columns_by_position,
 )
-from afrisenti_tasks.utils.tables.table import Formula, Table, count_used_cells, format_cell
+from afrisenti_tasks.utils.tables.table import Formula, Table, format_cell
 
 # Excel's limits.
 _MAX_ROW_COUNT = 1_048_576
@@ -56,7 +57,7 @@ def read_xlsx(stream: BinaryIO, source: str, layout: TableLayout) -> Table:
         rows = dict(islice(enumerate(_read_values(stream, sheet), start=1), start, None))
     except _PARSING_ERRORS as error:
         raise AfriSentiError(f"Cannot read {source} as an .xlsx workbook: {error}.") from None
-    width = max(map(count_used_cells, rows.values()))
+    width = max(len(list(rstrip(row, lambda value: value is None))) for row in rows.values())
     header, header_number = name_columns_by_position(width), 0
     if not layout.is_data_row(first_row):
         header_number = start + 1
@@ -186,8 +187,9 @@ def _select_value(cell: Any, result: Any) -> object:
 
     pandas stores any text that starts with `=` as a formula, with no result or the result 0.
     """
-    is_uncomputed = not result.value and result.data_type != "str"  # "str" is a computed ""
-    if not isinstance(cell.value, str) or not (is_uncomputed or result.data_type == "e"):
+    if result.data_type == "str":  # openpyxl gives `None` for a stored empty string
+        return ""
+    if not isinstance(cell.value, str) or (result.value and result.data_type != "e"):
         return result.value
     if not _FORMULA.match(_FORMULA_LITERAL.sub('""', cell.value)):
         return cell.value

@@ -10,7 +10,7 @@ from stubs import LEADERBOARD
 
 from afrisenti_tasks.benchmark.columns import ColumnOptions
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.errors import AfriSentiError
 from afrisenti_tasks.results.readers.predictions import read_predictions, read_submission_archive
 
@@ -22,7 +22,7 @@ LABEL_MAP = {str(code): label for label, code in LABEL_CODES.items()}
 def create_frame(track="tso", split="test"):
     """Return the official documents with a seeded `prediction` column."""
     frame = pd.DataFrame(load_split(track, split))
-    return frame.assign(prediction=random.Random(0).choices(LABELS, k=len(frame)))
+    return frame.assign(prediction=random.Random(0).choices(AFRISENTI_LABELS, k=len(frame)))
 
 
 def shuffle_rows(frame):
@@ -162,7 +162,7 @@ def test_duplicate_tweets_are_joined_only_where_the_score_is_determined(official
     assert pd.crosstab(frame["label"], pd.Series(predictions)).to_numpy().tolist() == (
         pd.crosstab(frame["label"], frame["prediction"]).to_numpy().tolist()
     )
-    frame["prediction"] = [LABELS[len(tweet) % 3] for tweet in frame["tweet"]]
+    frame["prediction"] = [AFRISENTI_LABELS[len(tweet) % 3] for tweet in frame["tweet"]]
     predictions = read_frame(shuffle_rows(frame[["tweet", "prediction"]]), "orm")
     assert predictions == list(frame["prediction"])
 

@@ -107,6 +107,13 @@ def test_workbook_formula_gives_its_stored_result(tmp_path):
     assert read_table(path, LAYOUT).columns == [["a", "=) asante"], [1, 0]]
 
 
+def test_workbook_formula_with_an_empty_result_occupies_its_column(tmp_path):
+    path = tmp_path / "a.xlsx"
+    save_workbook(path, data=[["text"], ["a", '=IF(A2="b","x","")']])
+    replace_in_workbook(path, b'<c r="B2">', b'<c r="B2" t="str">')
+    assert read_table(path, LAYOUT).columns == [["a"], [""]]
+
+
 @pytest.mark.parametrize("name", ["a.xlsx", "a.parquet"])
 def test_truncated_file_raises_an_error(tmp_path, name):
     write_table(create_table(text=["a"]), tmp_path / name)
