@@ -155,7 +155,7 @@ def test_output_keeps_blank_lines_and_reads_back_unchanged(backend, tmp_path):
     assert table.columns[0] == ["@user a, b", "", "'=c", "- d"]
 
 
-def test_workbook_is_labelled_in_place(backend, tmp_path):
+def test_overwritten_workbook_keeps_its_content(backend, tmp_path):
     path, workbook = tmp_path / "book.xlsx", openpyxl.Workbook()
     for row in (["text", "length"], ["=> Mechi ya U20 leo", "=LEN(A2)"]):
         workbook.active.append(row)
