@@ -39,7 +39,9 @@ def read_delimited(stream: BinaryIO, source: str, layout: TableLayout) -> Table:
         return Table(source, [], [])
     delimiter = delimiters[start] if len(first_rows[start]) > 1 else _SINGLE_COLUMN_DELIMITER
     has_header = not layout.is_data_row(first_rows[start])
-    file = DelimitedFile(stream, source, layout, start, lines[start], delimiter, has_header)
+    unquoted_lines = (line for line in lines if delimiter in line and '"' not in line)
+    sample_line = lines[start] if has_header else next(unquoted_lines, lines[start])
+    file = DelimitedFile(stream, source, layout, start, sample_line, delimiter, has_header)
     rows = dict(file.parse_rows(quoted=file.detect_quoting()))
     layout.validate_row_count(len(rows) - has_header, source)
     if has_header:

@@ -43,29 +43,29 @@ def split_line(line: str, delimiter: str) -> list[str]:
 
 @dataclass(frozen=True)
 class DelimitedFile:
-    """An open file whose table starts with `first_line`, the line at `start_index`."""
+    """An open file whose table starts at `start_index`. `sample_line` is its header or a row."""
 
     stream: BinaryIO
     source: str
     layout: TableLayout
     start_index: int
-    first_line: str
+    sample_line: str
     delimiter: str
     has_header: bool
 
     @cached_property
     def _column_count(self) -> int:
-        cells = split_line(self.first_line, self.delimiter)
+        cells = split_line(self.sample_line, self.delimiter)
         return count_used_cells(cells) if self.has_header else len(cells)
 
     @cached_property
     def _is_padded(self) -> bool:
-        """Whether the first line shows that a cell's leading space is padding and not text."""
-        return re.sub('"[^"]*"', "_", self.first_line).rpartition(self.delimiter)[2][:1] == " "
+        """Whether `sample_line` shows that a cell's leading space is padding and not text."""
+        return re.sub('"[^"]*"', "_", self.sample_line).rpartition(self.delimiter)[2][:1] == " "
 
     @cached_property
     def _has_quoted_header(self) -> bool:
-        line = self.first_line.rstrip()
+        line = self.sample_line.rstrip()
         return self.has_header and (line.startswith('"') or line.endswith('"'))
 
     def parse_rows(self, *, quoted: bool, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
