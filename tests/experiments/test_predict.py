@@ -14,6 +14,7 @@ from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.experiments.predict import label_file
 
 MODEL = ["--model", "recording-stub", "--model_args", "model=a"]
+TOPICS = {"mechi ya mpira": "Sport", "chanjo hospitalini": "health"}
 ROWS = [
     {"id": "007", "text": 'Negative, ọ̀rọ̀\n"quoted"', "note": "a"},
     {"id": "007", "text": "", "note": "b"},
@@ -134,6 +135,18 @@ def test_only_the_shots_can_make_the_task_two_class(backend, input_path, tmp_pat
     metadata = json.dumps({"afrisenti_shots_from": str(tmp_path / "shots.csv")})
     rows, _ = predict_rows(input_path, arguments=[*MODEL, "-f", "2", "--metadata", metadata])
     assert list(rows[0])[3:] == ["prediction", "p_positive", "p_neutral"]
+
+
+def test_classifier_provides_the_labels(tmp_path):
+    rows = [f"{text} {word},{label}" for word in "abcdefghij" for text, label in TOPICS.items()]
+    (tmp_path / "train.csv").write_text("\n".join(["text,label", *rows]), "utf-8")
+    (tmp_path / "new.csv").write_text("\n".join(["text", *TOPICS]), "utf-8")
+    options = ["--method", "ngram", "--labels", "Sport,health", "--output", tmp_path / "model"]
+    invoke_cli("train", "--train-file", tmp_path / "train.csv", *options)
+    model = ["--model", "afrisenti-classifier", "--model_args", f"pretrained={tmp_path}/model"]
+    rows, _ = predict_rows(tmp_path / "new.csv", arguments=model)
+    assert list(rows[0]) == ["text", "prediction", "p_Sport", "p_health"]
+    assert [row["prediction"] for row in rows] == list(TOPICS.values())
 
 
 def test_label_map_does_not_drop_the_texts(backend, input_path):
