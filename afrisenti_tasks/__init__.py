@@ -13,6 +13,7 @@ __all__ = [
     "LikelihoodTask",
     "compare_runs",
     "compare_sweeps",
+    "evaluate_model",
     "extract_label",
     "load_run",
     "load_runs",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from afrisenti_tasks.benchmark.extraction import extract_label
     from afrisenti_tasks.compat.registration import register
     from afrisenti_tasks.errors import AfriSentiError
+    from afrisenti_tasks.experiments.evaluate import evaluate_model
     from afrisenti_tasks.results.compare import compare_runs, compare_sweeps
     from afrisenti_tasks.results.loading import load_run, load_runs
     from afrisenti_tasks.results.score import score_run
@@ -38,6 +40,7 @@ else:
         "LikelihoodTask": "tasks.likelihood",
         "compare_runs": "results.compare",
         "compare_sweeps": "results.compare",
+        "evaluate_model": "experiments.evaluate",
         "extract_label": "benchmark.extraction",
         "load_run": "results.loading",
         "load_runs": "results.loading",

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import lm_eval
 
-run = lm_eval.simple_evaluate(
+from afrisenti_tasks import score_run
+
+results = lm_eval.simple_evaluate(
     model="hf-fast",
     model_args={"pretrained": "HuggingFaceTB/SmolLM2-135M-Instruct", "dtype": "float32"},
     device="cuda:0",  # falls back to the CPU if there is no CUDA device
@@ -15,6 +17,6 @@ run = lm_eval.simple_evaluate(
     apply_chat_template=True,
     metadata={"afrisenti_file": str(Path(__file__).with_name("sample.tsv"))},
 )
-scores = run["results"]["afrisenti_custom"]
-print(f"weighted F1: {scores['weighted_f1,none']:.3f} +/- {scores['weighted_f1_stderr,none']:.3f}")
-print(run["configs"]["afrisenti_custom"]["metadata"]["signature"])
+scores = score_run(results).languages["custom"]
+print(f"weighted F1: {scores.weighted_f1:.3f} +/- {scores.weighted_f1_stderr:.3f}")
+print(scores.signature)

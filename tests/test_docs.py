@@ -34,6 +34,7 @@ EXPECTED_OUTPUT = {
     'load_split("hau", "dev")': [r"neutral +896"],
     "afrisenti score runs/6-shot": [r"amh +30 +{f1_6} ", r'"weighted_f1": 1\.0,'],
     "afrisenti compare runs/6-shot runs/0-shot": [r"amh +30 +{f1_6} +{f1_0} "],
+    "afrisenti render": [r"Wrote 13,572 examples to train\.jsonl"],
     "afrisenti export": [r"submission/pred_am\.tsv +1,999"],
     "afrisenti report": [r"6-shot", r"Wrote table\.tex"],
     "score_run(run": [r"\A{fraction_6}\d* 0\.\d+\n", r"\namh +"],

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from afrisenti_tasks.cli import data, experiments, report, results, training
+from afrisenti_tasks.cli import data, experiments, render, report, results, training
 from afrisenti_tasks.errors import AfriSentiError, print_error
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (data, experiments, results, report, training):
+for module in (data, experiments, render, results, report, training):
     app.add_typer(module.app)
 
 
