@@ -17,7 +17,7 @@ from itertools import product
 from pathlib import Path
 
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
 from afrisenti_tasks.benchmark.languages import LANGUAGES
 from afrisenti_tasks.benchmark.sampling import shuffle_stratified
 

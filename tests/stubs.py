@@ -13,7 +13,7 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
 from typer.testing import CliRunner
 
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
 from afrisenti_tasks.cli import app
 from afrisenti_tasks.compat.registration import TASK_DIRECTORY
 

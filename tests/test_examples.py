@@ -7,7 +7,7 @@ from stubs import ROOT, SAMPLE, SMOL, build_requests, run_program
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from afrisenti_tasks.benchmark.custom import load_custom_file
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
 
 INSTRUCTION = (
     "Classify the sentiment of the tweet as negative, positive or neutral. Answer with one word."

@@ -1,14 +1,11 @@
-"""The labels, and the record that represents one labelled tweet."""
+"""The record that represents one labelled tweet."""
 
 from collections.abc import Iterable
 from typing import TypedDict
 
 from more_itertools import duplicates_everseen
 
-from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
-
-LABELS = AFRISENTI_LABELS
 
 
 class Document(TypedDict):

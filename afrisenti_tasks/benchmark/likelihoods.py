@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from afrisenti_tasks.benchmark.documents import LABELS
 from afrisenti_tasks.benchmark.sampling import compute_shuffle_key
 from afrisenti_tasks.errors import AfriSentiError
 
 
 def select_argmax_label(
-    log_likelihoods: Sequence[float], tie_key: str | None = None, labels: Sequence[str] = LABELS
+    log_likelihoods: Sequence[float], tie_key: str | None, labels: Sequence[str]
 ) -> str:
     """Return the label with the highest log-likelihood.
 

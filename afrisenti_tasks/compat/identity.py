@@ -31,7 +31,7 @@ def identify_model(backend: Any, model_arguments: Mapping[str, Any]) -> ModelIde
 
     A backend can provide the fingerprint itself, with a `get_fingerprint` method.
     """
-    from afrisenti_tasks.compat import api  # which imports this module
+    from afrisenti_tasks.compat.api import identify_served_model  # avoids a circular import
 
     attributes = {name: vars(backend).get(name) for name in _DESCRIPTIVE_ATTRIBUTES}
     adapter_request = getattr(backend, "lora_request", None)
@@ -47,7 +47,7 @@ def identify_model(backend: Any, model_arguments: Mapping[str, Any]) -> ModelIde
     paths = {}
     if hasattr(backend, "get_fingerprint"):
         evidence = backend.get_fingerprint()
-    elif not (evidence := getattr(api, "identify_served_model", lambda _: None)(backend)):
+    elif not (evidence := identify_served_model(backend, model_arguments)):
         names = _PATH_ARGUMENTS if settings.keys() & NAME_ARGUMENTS else settings
         paths = {name: expand_user_path(settings[name]) for name in names if settings.get(name)}
         paths = {name: path for name, path in paths.items() if list_model_files(path)}

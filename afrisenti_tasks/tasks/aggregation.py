@@ -1,14 +1,10 @@
-"""The aggregation functions that the YAML files name. The task passes them its `labels`."""
+"""Aggregations in the YAML files, besides `metrics.score_weighted_f1`. Tasks pass `labels`."""
 
 from collections.abc import Sequence
 
 from afrisenti_tasks.benchmark import metrics
 
 Outcomes = Sequence[tuple[str, str | None]]  # the gold label and the prediction of each document
-
-
-def aggregate_weighted_f1(outcomes: Outcomes, labels: Sequence[str]) -> float:
-    return float(metrics.compute_weighted_f1(metrics.build_confusion_matrix(outcomes, labels)))
 
 
 def aggregate_weighted_f1_stderr(outcomes: Outcomes, labels: Sequence[str]) -> float:

@@ -6,7 +6,7 @@ import pytest
 from generated_data import generate_rows
 
 from afrisenti_tasks.benchmark.data import count_labels, load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
 from afrisenti_tasks.benchmark.languages import LANGUAGES, SUBTASK_A
 from afrisenti_tasks.errors import AfriSentiError
 

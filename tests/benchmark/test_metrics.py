@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
 from afrisenti_tasks.benchmark import metrics
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
 
 OUTCOMES = st.tuples(st.sampled_from(LABELS), st.sampled_from([*LABELS, None]))
 
 
 @hypothesis.given(st.lists(OUTCOMES, min_size=1, max_size=60))
 def test_metrics_agree_with_scikit_learn(outcomes):
-    matrix = metrics.build_confusion_matrix(outcomes)
+    matrix = metrics.build_confusion_matrix(outcomes, LABELS)
     gold, predicted = ([str(label) for label in side] for side in zip(*outcomes, strict=True))
     options = {"labels": sorted({*gold, *predicted} - {"None"}), "zero_division": 0}
     for compute_metric, average in (
@@ -46,7 +46,7 @@ def test_the_standard_error_agrees_with_a_row_bootstrap():
         for rows in rng.integers(400, size=(1500, 400))
     ]
     matrix = metrics.build_confusion_matrix(
-        zip(np.take(LABELS, gold), np.take(LABELS, predicted), strict=True)
+        zip(np.take(LABELS, gold), np.take(LABELS, predicted), strict=True), LABELS
     )
     assert metrics.compute_weighted_f1_stderr(matrix) == pytest.approx(np.std(resampled), rel=0.05)
     assert metrics.compute_weighted_f1_stderr(matrix) == metrics.compute_weighted_f1_stderr(matrix)

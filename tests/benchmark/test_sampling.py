@@ -4,7 +4,7 @@ import hypothesis
 from hypothesis import strategies as st
 
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
 from afrisenti_tasks.benchmark.sampling import shuffle_stratified
 
 

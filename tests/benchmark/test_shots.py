@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
 from afrisenti_tasks.benchmark.overlap import collect_fingerprints, compute_fingerprints
 from afrisenti_tasks.benchmark.shots import select_shots
 

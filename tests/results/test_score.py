@@ -6,7 +6,7 @@ from stubs import StubLM, create_noisy_lm, invoke_cli, run_program, save_run
 
 from afrisenti_tasks.benchmark import metrics
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
 from afrisenti_tasks.benchmark.responses import GeneratedText
 from afrisenti_tasks.results.loading import load_run
 from afrisenti_tasks.results.score import score_run

@@ -14,7 +14,7 @@ from stubs import (
 from tiny_models import create_tiny_backend
 
 from afrisenti_tasks import AfriSentiError
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
 
 SWAHILI_PROMPT = """
 instruction: Eleza hisia za ujumbe.

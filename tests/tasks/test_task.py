@@ -23,7 +23,7 @@ from stubs import (
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.documents import LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
 from afrisenti_tasks.benchmark.languages import LANGUAGES, SUBTASK_A, SUBTASK_C
 
 MAJORITY_BASELINES = {

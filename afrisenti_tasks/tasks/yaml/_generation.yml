@@ -6,7 +6,7 @@ generation_kwargs:
   do_sample: false
 metric_list:
   - metric: weighted_f1
-    aggregation: !function afrisenti_tasks.tasks.aggregation.aggregate_weighted_f1
+    aggregation: !function afrisenti_tasks.benchmark.metrics.score_weighted_f1
     higher_is_better: true
   - metric: weighted_f1_stderr
     aggregation: !function afrisenti_tasks.tasks.aggregation.aggregate_weighted_f1_stderr
