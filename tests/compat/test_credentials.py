@@ -1,16 +1,13 @@
-import os
-import re
-
-from stubs import SAMPLE, run_program
-
 """Credentials in lm-eval's log records."""
 
 import logging
+import os
+import re
 from contextlib import suppress
 
 import pytest
 from mock_api import create_chat_body, serve_responses
-from stubs import run_evaluation
+from stubs import SAMPLE, run_evaluation, run_program
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.compat.credentials import install_log_filter
