@@ -24,15 +24,7 @@ _DATE = re.compile(
 
 
 def render_assistant_header(template: ChatTemplate, history: Sequence[Message] = ()) -> str | None:
-    """Return what `template` puts after the last user message to prompt a response.
-
-    Args:
-        template: The chat template.
-        history: The messages before the last user message.
-
-    Returns:
-        The text, or `None` if the template does not render the user message.
-    """
+    """Return what follows the last user message, or `None` if `template` omits that message."""
     text = template([*history, {"role": "user", "content": _USER}])
     return text.rpartition(_USER)[2] if _USER in text else None
 
@@ -40,12 +32,7 @@ def render_assistant_header(template: ChatTemplate, history: Sequence[Message] =
 def find_answer_header(template: ChatTemplate, history: Sequence[Message] = ()) -> str | None:
     """Return the text between the last user message and a final answer given without reasoning.
 
-    Args:
-        template: The chat template.
-        history: The messages before the last user message.
-
-    Returns:
-        The text, or `None` if the template does not establish where the answer starts.
+    The result is `None` if the template does not establish where the answer starts.
     """
     prompt = render_assistant_header(template, history)
     answer = _render_until_answer(template, history)
@@ -73,12 +60,7 @@ def find_answer_header(template: ChatTemplate, history: Sequence[Message] = ()) 
 
 
 def has_reasoning_block(template: ChatTemplate, source: str = "") -> bool:
-    """Return whether a response under `template` can start with reasoning.
-
-    Args:
-        template: The chat template.
-        source: The template's Jinja source, if it is available.
-    """
+    """Return whether a response can start with reasoning. `source` is the Jinja of `template`."""
     reasoned = _render_until_answer(template, (), **_REASONING_FIELDS) or ""
     prompt = render_assistant_header(template) or ""
     return _REASONING in reasoned or contains_reasoning_marker(f"{source} {reasoned} {prompt}")

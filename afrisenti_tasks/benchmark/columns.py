@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS, UNPARSED
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
 from afrisenti_tasks.utils.tables import Table, format_cell, normalize_cell
 
@@ -71,6 +71,8 @@ def parse_labels(value: object) -> tuple[str, ...]:
             f"labels must list 2 to {MAX_LABEL_COUNT} non-empty labels that differ in more than "
             f"letter case, got {len(labels)}: {_format_value_list(labels)}."
         )
+    if UNPARSED in labels:
+        raise AfriSentiError(f"labels must not include {UNPARSED!r}, which means no prediction.")
     return labels
 
 

@@ -9,14 +9,7 @@ from afrisenti_tasks.errors import AfriSentiError, format_value_preview
 
 
 class Document(TypedDict):
-    """One labelled tweet.
-
-    Attributes:
-        id: The official ID, or the ID or row number in a custom file.
-        language: The ISO 639-3 code, or the name of a custom language.
-        tweet: The text, unchanged.
-        label: The gold label, one of the task's labels.
-    """
+    """One labelled text. `language` is an ISO 639-3 code or the name of a custom language."""
 
     id: str
     language: str

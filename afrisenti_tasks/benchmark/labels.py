@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 AFRISENTI = "AfriSenti"  # the name of the dataset
+UNPARSED = "unparsed"  # the logged prediction of a response without a label
 TASKS_DIRECTORY = Path(__file__).resolve().parents[1] / "tasks"
 AFRISENTI_TEMPLATE: dict[str, Any] = yaml.safe_load(
     (TASKS_DIRECTORY / "yaml/_afrisenti.yml").read_bytes()

@@ -6,13 +6,7 @@ from afrisenti_tasks.errors import AfriSentiError
 
 
 class Language(NamedTuple):
-    """One language of the benchmark.
-
-    Attributes:
-        name: The English name.
-        old_code: The code in the shared task's IDs and file names.
-        subtask: `A`, or `C` for a language without training data.
-    """
+    """`old_code` is the code in the shared task's IDs. Subtask C has no training data."""
 
     name: str
     old_code: str
@@ -51,14 +45,7 @@ TRACK_BY_CODE = {track: track for track in OFFICIAL_TRACKS} | {
 
 
 def resolve_track(code: str) -> str:
-    """Return the name of an official track.
-
-    Args:
-        code: An ISO 639-3 code, a shared-task code or `multilingual`, in any letter case.
-
-    Raises:
-        AfriSentiError: If `code` names no official track.
-    """
+    """Return the track of an ISO 639-3 code, a shared-task code or `multilingual`, in any case."""
     if track := TRACK_BY_CODE.get(str(code).strip().lower()):
         return track
     raise AfriSentiError(

@@ -12,14 +12,8 @@ def select_argmax_label(
 ) -> str:
     """Return the label with the highest log-likelihood.
 
-    Args:
-        log_likelihoods: One value for each of `labels`.
-        tie_key: The document's ID, whose hash breaks a tie reproducibly and without favouring a
-            label. With `None` the first tied label wins, which is the rule of the AfroBench
-            prompts and of task versions 1 and 2.
-
-    Raises:
-        AfriSentiError: A value is NaN.
+    The hash of `tie_key`, a document's ID, breaks a tie without favouring a label. With `None` the
+    first tied label wins, which is the rule of the AfroBench prompts and of task versions 1 and 2.
     """
     if any(map(math.isnan, log_likelihoods)):
         raise AfriSentiError(

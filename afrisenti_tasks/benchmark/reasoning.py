@@ -34,14 +34,7 @@ _STRIPPED_THOUGHT_CHANNEL = re.compile(r"\s*thought\n")
 
 
 def find_closing_marker(prompt: str) -> str | None:
-    """Return the marker that closes the reasoning block which `prompt` opens at its end.
-
-    Args:
-        prompt: A rendered prompt. Trailing whitespace is ignored.
-
-    Returns:
-        The closing marker in its exact case, or None if `prompt` ends in no opening marker.
-    """
+    """Return the marker that closes the reasoning block which `prompt` opens at its end, if any."""
     suffix = prompt.rstrip()[-_MAX_MARKER_LENGTH:]
     for match in _OPENING_MARKER.finditer(suffix):
         if match.end() == len(suffix):
@@ -68,15 +61,10 @@ def contains_reasoning_marker(text: str) -> bool:
 
 
 def remove_reasoning(response: str, starts_in_reasoning: bool = False) -> tuple[str, bool]:
-    """Remove the delimited reasoning from a response.
+    """Remove the delimited reasoning from a response, whose prompt may have opened a block.
 
-    Args:
-        response: The generated text.
-        starts_in_reasoning: Whether the prompt opened a reasoning block.
-
-    Returns:
-        The remaining text, and whether that text starts in a reasoning block whose closing marker
-        is absent, so that its reasoning and its answer cannot be separated.
+    Also return whether the remaining text starts in a block whose closing marker is absent, so that
+    its reasoning and its answer cannot be separated.
     """
     response = _STRIPPED_FINAL_CHANNEL.sub("</think>", response)
     first_segment, *later_segments = _CLOSING_MARKER.split(response)

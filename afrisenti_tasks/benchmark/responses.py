@@ -4,12 +4,7 @@ from typing import Self
 
 
 class GeneratedText(str):
-    """A response that records whether it reached the token limit. lm-eval treats it as a `str`.
-
-    Args:
-        text: The response.
-        truncated: Whether generation ended at the token limit.
-    """
+    """A response that records whether it reached the token limit. lm-eval treats it as a `str`."""
 
     truncated: bool
 

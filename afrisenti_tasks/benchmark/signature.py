@@ -17,14 +17,7 @@ _PUBLIC_ENTRY = re.compile(rf"(?:{'|'.join(_PUBLIC_SETTINGS)})=[\w.+-]*|other#[0
 
 
 class ShotSetting(NamedTuple):
-    """The `shots` field of a signature.
-
-    Attributes:
-        shot_count: The number of shots.
-        source: The track that the shots come from, or `file#<hash>` for a user's file.
-        split: The split that the shots come from.
-        seed: The few-shot seed.
-    """
+    """The `shots` field of a signature. `source` is a track, or `file#<hash>` for other data."""
 
     shot_count: int
     source: str | None = None
@@ -56,10 +49,7 @@ def compute_short_hash(value: object) -> str:
 
 
 def format_generation_settings(settings: Mapping[str, Any]) -> str:
-    """Format `settings` as the `gen` field.
-
-    Known settings are shown, credentials are omitted, and the remaining settings are hashed.
-    """
+    """Format the `gen` field: show known settings, omit credentials and hash the remainder."""
     values = dict(sorted(remove_credentials(settings).items()))
     values["until"] = compute_short_hash(values["until"]) if values.get("until") else "auto"
     entries = [f"{name}={value}" for name, value in sorted(values.items())]

@@ -24,14 +24,9 @@ _REPLACED_METHODS = (
 )  # fmt: skip
 
 
-def identify_served_model(
-    backend: Any, model_arguments: Mapping[str, Any] | None = None
-) -> str | None:
-    """Ask what the server behind one of lm-eval's API backends calls its model.
-
-    `model_arguments` is `--model_args`, by default that of the running evaluation.
-    """
-    endpoint = _find_endpoint(backend, model_arguments or find_evaluation().model_arguments)
+def identify_served_model(backend: Any, model_arguments: Mapping[str, Any]) -> str | None:
+    """Ask what the server behind one of lm-eval's API backends calls its model."""
+    endpoint = _find_endpoint(backend, model_arguments)
     return endpoint.identify_model() if endpoint else None
 
 

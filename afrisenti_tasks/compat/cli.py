@@ -50,17 +50,7 @@ class _RepeatedWarningFilter(logging.Filter):
 
 
 class HarnessCommand:
-    """The arguments of an `lm_eval` command, and its model, which is loaded on first use.
-
-    Args:
-        arguments: The command-line arguments, without the program name.
-
-    Attributes:
-        config: The parsed arguments, merged with the file in `--config`.
-
-    Raises:
-        AfriSentiError: lm-eval rejects `arguments`.
-    """
+    """The arguments of an `lm_eval` command, and its model, which is loaded on first use."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         register()
@@ -105,17 +95,10 @@ class HarnessCommand:
     def evaluate(
         self, output_directory: Path | None, metadata: dict[str, Any], **arguments: Any
     ) -> dict[str, Any] | None:
-        """Run the command with `--log_samples`, without printing its table.
+        """Run the command with `--log_samples`, more `metadata`, and `arguments` like `limit=6`.
 
-        Args:
-            output_directory: Where lm-eval writes its files, or `None` to write none. lm-eval only
-                logs a failure to write.
-            metadata: Additions to `--metadata`.
-            arguments: Parsed values that replace those of the command, such as `num_fewshot=6`.
-
-        Returns:
-            The results without credentials, or `None` in all but the main process. They include
-            the samples if `output_directory` is `None`.
+        Return the results, or `None` in all but the main process. Without `output_directory` they
+        include the samples. With it, lm-eval writes its files there, and only logs a failure.
         """
         from lm_eval import evaluator
 

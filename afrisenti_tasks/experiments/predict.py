@@ -12,7 +12,7 @@ import numpy as np
 
 from afrisenti_tasks.benchmark.columns import ColumnOptions, LabelParser
 from afrisenti_tasks.benchmark.custom import load_custom_file, load_unlabelled_file, resolve_labels
-from afrisenti_tasks.benchmark.extraction import UNPARSED
+from afrisenti_tasks.benchmark.labels import UNPARSED
 from afrisenti_tasks.benchmark.languages import TRACK_BY_CODE
 from afrisenti_tasks.benchmark.options import OPTION_PREFIX, TaskOptions
 from afrisenti_tasks.benchmark.protocol import EvaluationProtocol

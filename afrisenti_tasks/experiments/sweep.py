@@ -29,11 +29,7 @@ def run_sweep(
     seeds: Sequence[int],
     report_progress: Callable[[str], None],
 ) -> list[Path]:
-    """Evaluate the runs of a grid that are not finished in `output_directory`.
-
-    Returns:
-        The directory of each run, or an empty list in all but the main process of a launcher.
-    """
+    """Evaluate the unfinished runs, and return each run's directory in the main process only."""
     command = HarnessCommand(harness_arguments)
     runs = plan_runs(command, prompts, shots, seeds)
     backend, config = command.backend, command.config  # Loading creates the process group.

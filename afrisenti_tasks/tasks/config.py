@@ -20,12 +20,9 @@ _HONOURED_KEYS = (
 def complete_config(
     config: dict[str, Any], template: dict[str, Any], harness_metrics: Collection[str]
 ) -> dict[str, Any]:
-    """Return `config` with the metrics, version and generation settings of its class's `template`.
+    """Validate `config`, and add the metrics, version and generation settings of `template`.
 
     `harness_metrics` are the metrics of lm-eval that the task may list besides the template's.
-
-    Raises:
-        AfriSentiError: `config` lacks a key, or has one that the protocol cannot honour.
     """
     config = {key: value for key, value in config.items() if key != "class"}
     name = config.get("task")

@@ -17,12 +17,6 @@ def measure_longest_prompt(
 
     A token covers at least one byte, so a prompt is tokenized only if its tweet has enough bytes to
     exceed `minimum`. A model with a long context therefore costs one tokenization.
-
-    Args:
-        backend: The `LM` whose tokenizer counts the tokens.
-        renderer: The renderer of the task's prompts.
-        tweets: The tweets that are scored.
-        minimum: The token count below which the exact value is not needed.
     """
     overhead = len(backend.tok_encode(renderer.render(""))) + _BOUNDARY_TOKEN_COUNT
     placeholder_count = renderer.protocol.prompt.placeholder_count
@@ -39,11 +33,6 @@ def find_continuation_overlap(backend: Any, prompt: str, continuations: Sequence
 
     lm-eval tokenizes a prompt without its trailing whitespace, and assumes that those tokens start
     the complete text. If the tokenizer merges `>` and a line break, the line break would be lost.
-
-    Args:
-        backend: The `LM` whose tokenizer applies.
-        prompt: A prompt that ends at the answer position.
-        continuations: The label spellings that follow it.
     """
     sequences = [backend.tok_encode(prompt + text) for text in continuations]
     for overlap in range(min(_MAX_OVERLAP_LENGTH, len(prompt))):

@@ -34,7 +34,10 @@ def read_choices(config: Any, rows: Sequence[_Row]) -> tuple[str, ...]:
     choices = _read_constant(config, "doc_to_choice", read_value, rows[:1] if is_constant else rows)
     try:
         choices = ast.literal_eval(choices) if isinstance(choices, str) else choices
-        return parse_labels(list(choices.values() if isinstance(choices, dict) else choices))
+        choices = list(choices.values() if isinstance(choices, dict) else choices)
+        if list(labels := parse_labels(choices)) != choices:  # YAML reads an unquoted no as False
+            raise ValueError(f"Expected quoted text without spaces at its ends, got {choices}.")
+        return labels
     except (AfriSentiError, SyntaxError, TypeError, ValueError) as error:
         raise AfriSentiError(
             f"{config.task}: doc_to_choice must list the labels. {error}"

@@ -6,7 +6,8 @@ from typing import Any
 
 from afrisenti_tasks.benchmark.chat import has_reasoning_block
 from afrisenti_tasks.benchmark.documents import Document
-from afrisenti_tasks.benchmark.extraction import UNPARSED, extract_label
+from afrisenti_tasks.benchmark.extraction import extract_label
+from afrisenti_tasks.benchmark.labels import UNPARSED
 from afrisenti_tasks.benchmark.reasoning import has_open_reasoning_block
 from afrisenti_tasks.benchmark.signature import compute_short_hash, format_generation_settings
 from afrisenti_tasks.compat.backend import (

@@ -38,12 +38,7 @@ class ChatSettings:
 
 @dataclass(frozen=True)
 class PromptRenderer:
-    """Renders the prompt of each tweet.
-
-    Attributes:
-        ends_at_answer: Whether the prompt must end where the final answer starts, as likelihood
-            tasks need. Otherwise it ends with the template's generation prompt.
-    """
+    """With `ends_at_answer`, a prompt ends where the final answer starts, as likelihoods need."""
 
     protocol: EvaluationProtocol
     settings: ChatSettings

@@ -58,14 +58,9 @@ class ResultStore:
 
 @dataclass(frozen=True)
 class ModelCache:
-    """The cached results of one model.
+    """The cached results of one model, and a backend's `cache_hook` during a task's requests.
 
-    While a backend serves this plugin's requests, its `cache_hook` attribute is a `ModelCache`.
-
-    Attributes:
-        store: The table behind `--use_cache`, or `None` without that option.
-        model_id: A value that differs between models, or `None` if the model is unknown.
-            Nothing is read or written for an unknown model.
+    Nothing is read or written without a `store` (`--use_cache`) or without a `model_id`.
     """
 
     store: ResultStore | None = None

@@ -295,10 +295,14 @@ def test_served_model_is_identified(backend_name):
     path, arguments = ENDPOINTS[backend_name]
     with serve_responses({}, model="weights-1") as server:
         backend = get_model(backend_name)(base_url=server.url + path, model="mock", **arguments)
-        assert identify_served_model(backend) == "weights-1"
+        assert identify_served_model(backend, {}) == "weights-1"
         server.model = "weights-2"
-        assert identify_served_model(backend) == "weights-2"
-    assert (len(server.probes), server.payloads, identify_served_model(StubLM())) == (2, [], None)
+        assert identify_served_model(backend, {}) == "weights-2"
+    assert (len(server.probes), server.payloads, identify_served_model(StubLM(), {})) == (
+        2,
+        [],
+        None,
+    )
 
 
 @pytest.mark.parametrize("backend", ["afrisenti-api", "local-chat-completions"])

@@ -156,6 +156,8 @@ def test_a_harness_metric_is_reported_beside_the_protocols():
         ({"metric_list": [{"metric": "bleu"}]}, "metric_list must name .* got 'bleu'"),
         ({"doc_to_choice": None}, "expected the key doc_to_choice"),
         ({"doc_to_choice": ["a"]}, "2 to 100"),
+        ({"doc_to_choice": [True, " no"]}, "Expected quoted text without spaces"),
+        ({"doc_to_choice": ["a", "unparsed"]}, "must not include 'unparsed'"),
         ({"doc_to_choice": "{{[source, 'b']}}"}, "doc_to_choice must be the same for every row"),
         ({"doc_to_choice": TOPICS[:3]}, "doc_to_target must be one of .* got 'sports'"),
         ({"doc_to_text": "{{title}}"}, "'title' is undefined. The fields are headline"),

@@ -12,8 +12,6 @@ from afrisenti_tasks.benchmark.extraction.verdicts import Verdict, find_only_lab
 from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.benchmark.reasoning import remove_reasoning
 
-UNPARSED = "unparsed"  # the logged prediction of a response without a label
-
 
 def extract_label(
     response: str,

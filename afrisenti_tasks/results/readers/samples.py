@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from afrisenti_tasks.benchmark.documents import validate_unique_ids
-from afrisenti_tasks.benchmark.extraction import UNPARSED
 from afrisenti_tasks.benchmark.identity import RunIdentity
+from afrisenti_tasks.benchmark.labels import UNPARSED
 from afrisenti_tasks.errors import AfriSentiError, escape_control_characters
 from afrisenti_tasks.results.run import Track
 

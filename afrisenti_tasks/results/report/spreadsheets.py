@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from afrisenti_tasks.benchmark.documents import Document
-from afrisenti_tasks.benchmark.extraction import UNPARSED
+from afrisenti_tasks.benchmark.labels import UNPARSED
 from afrisenti_tasks.errors import escape_control_characters
 from afrisenti_tasks.results.report.model import Cell, Report
 from afrisenti_tasks.utils.tables import Table, escape_formula
