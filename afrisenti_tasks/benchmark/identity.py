@@ -107,19 +107,22 @@ class RunIdentity:
     def can_merge(self, other: Self, is_one_command: bool = False) -> bool:
         """Return whether one command could have scored both tasks, so that they are one run.
 
-        A default prompt differs between datasets and label sets. It can also differ between the
-        YAML files of one dataset, which is distinguishable from an edit only if `is_one_command`.
+        A default prompt differs between datasets and label sets. If `is_one_command`, no file was
+        edited in between, so each task's YAML may also have its own prompt and source of shots.
         """
         pair = self, other
         are_defaults = self.prompt_name == other.prompt_name == "default" and (
             is_one_command or (self.dataset, self.labels) != (other.dataset, other.labels)
         )
         are_complete = all(identity.protocol.get("limit") == "none" for identity in pair)
+        have_one_shot_source = (
+            self.shots_from == other.shots_from or self.shots.source == other.shots.source
+        )
         return (
             self.setting_key == other.setting_key
             and (self.dataset, self.language) != (other.dataset, other.language)
             and (self.prompt_hash == other.prompt_hash or are_defaults)
-            and (self.shots_from == other.shots_from or self.shots.source == other.shots.source)
+            and (have_one_shot_source or is_one_command)
             and self.shots.seed == other.shots.seed
             and len({identity.protocol["split"] for identity in pair} - {"custom"}) <= 1
             and (self.limit == other.limit or are_complete)

@@ -103,7 +103,8 @@ def _list_model_parts(run: Run) -> list[str]:
 def _list_protocol_parts(run: Run) -> list[str]:
     track, tracks = run.first_track, run.tracks.values()
     shots = track.identity.shots
-    shots_from = next(filter(None, (track.identity.shots_from for track in tracks)), None)
+    sources = (t.identity.shots_from for t in tracks if t.identity.shots_from != t.name)
+    shots_from = next(filter(None, sources), None)
     parts = {
         f"{shots.shot_count}-shot": run.is_prompted and "shots" in track.identity.protocol,
         f"shots from {shots_from}": shots_from,
@@ -118,14 +119,12 @@ def _list_protocol_parts(run: Run) -> list[str]:
 
 
 def _list_differences(run: Run, runs: Sequence[Run]) -> Iterator[str]:
-    """A field that another task version lacks does not distinguish `run` from that version."""
+    """Each task version has its own fields and hashes, so those are compared within a version."""
     settings, all_settings = _describe_settings(run), list(map(_describe_settings, runs))
+    same_version = [other for other in all_settings if other.get("v") == settings.get("v")]
     for field, value in settings.items():
-        if any(
-            other.get(field) != value
-            for other in all_settings
-            if field in other or other.get("v") == settings.get("v")
-        ):
+        others = all_settings if field == "v" else same_version
+        if any(other.get(field) != value for other in others):
             yield f"{_FIELD_TITLES.get(field, field)} {value}".strip()
 
 

@@ -14,7 +14,7 @@ from afrisenti_tasks.benchmark import metrics
 from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.files import REVISION
 from afrisenti_tasks.benchmark.identity import ModelIdentity, RunIdentity
-from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI, AFRISENTI_LABELS
 from afrisenti_tasks.benchmark.languages import (
     CUSTOM,
     MULTILINGUAL,
@@ -26,7 +26,6 @@ from afrisenti_tasks.benchmark.languages import (
 from afrisenti_tasks.benchmark.likelihoods import select_argmax_label
 from afrisenti_tasks.errors import escape_control_characters
 
-AFRISENTI = "AfriSenti"
 MEAN = "mean"
 SUBTASK_LANGUAGES = {"subtask_a": SUBTASK_A, "subtask_c": SUBTASK_C}
 MEAN_NAMES = (*SUBTASK_LANGUAGES, MEAN)

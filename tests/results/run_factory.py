@@ -10,9 +10,9 @@ import numpy as np
 from stubs import SAMPLE, StubLM, create_noisy_lm, read_json_lines, save_run
 
 from afrisenti_tasks.benchmark.identity import ModelIdentity
-from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI, AFRISENTI_LABELS
 from afrisenti_tasks.benchmark.signature import format_signature
-from afrisenti_tasks.results.run import AFRISENTI, UNKNOWN_IDENTITY, Run, Track
+from afrisenti_tasks.results.run import UNKNOWN_IDENTITY, Run, Track
 
 
 class ScoringLM(StubLM):
@@ -32,27 +32,43 @@ def save_custom_run(directory, model=None, task="afrisenti_custom", options=(), 
     return save_run(directory, task, model, options={"file": SAMPLE, **dict(options)}, **arguments)
 
 
-def save_sweep(directory, name, accuracy, prompts, seeds=(1, 2), shot_counts=(0, 3)):
-    """Save what `afrisenti sweep` would for a model that is right at about `accuracy`."""
-    for prompt in prompts:
-        for shot_count in shot_counts:
-            for seed in seeds if shot_count else seeds[:1]:
-                run_directory = directory / f"{shot_count}-shot" / f"{Path(prompt).stem}-{seed}"
-                model = create_noisy_lm(accuracy, f"{name} {prompt} {shot_count} {seed}")
-                arguments = {"num_fewshot": shot_count, "fewshot_random_seed": seed}
-                options = {"prompt": prompt}
-                save_run(run_directory, "afrisenti_tso", model, name, options=options, **arguments)
-                (results_path,) = run_directory.rglob("results_*")
-                sweep = {"format": 1, "prompts": list(map(str, prompts))}
-                results_path.with_name("sweep.json").write_text(json.dumps(sweep), "utf-8")
+def create_checkpoint_lm(accuracy, fingerprint):
+    model = create_noisy_lm(accuracy, fingerprint)
+    model.get_fingerprint = lambda: fingerprint
+    return model
+
+
+def save_sweep(directory, name, accuracy, prompts, seeds=(1, 2), shot_counts=(0, 3), old=False):
+    """Save what `afrisenti sweep` would for a model that is right at about `accuracy`.
+
+    With `old`, the files are those of task version 3.
+    """
+    results_paths, hashes = [], set()
+    for prompt, shot_count in product(prompts, shot_counts):
+        for seed in seeds if shot_count else seeds[:1]:
+            run_directory = directory / f"{shot_count}-shot" / f"{Path(prompt).stem}-{seed}"
+            model = create_noisy_lm(accuracy, f"{name} {prompt} {shot_count} {seed}")
+            arguments = {"num_fewshot": shot_count, "fewshot_random_seed": seed}
+            options = {"prompt": prompt}
+            save_run(run_directory, "afrisenti_tso", model, name, options=options, **arguments)
+            results_paths += run_directory.rglob("results_*")
+            config = json.loads(results_paths[-1].read_bytes())["configs"]["afrisenti_tso"]
+            hashes.add(config["metadata"]["identity"]["prompt_hash"])
+            if old:
+                convert_to_version_3(run_directory)
+    sweep = {"format": 2, "prompt_hashes": sorted(hashes)}
+    if old:
+        sweep = {"format": 1, "prompts": list(map(str, prompts)), "model": name}
+    for path in results_paths:
+        path.with_name("sweep.json").write_text(json.dumps(sweep), "utf-8")
 
 
 def edit_results(directory, edit):
-    """Apply `edit` to the parsed results file below `directory`."""
-    (path,) = directory.rglob("results_*")
-    results = json.loads(path.read_bytes())
-    edit(results)
-    path.write_text(json.dumps(results), "utf-8")
+    """Apply `edit` to each parsed results file below `directory`."""
+    for path in directory.rglob("results_*"):
+        results = json.loads(path.read_bytes())
+        edit(results)
+        path.write_text(json.dumps(results), "utf-8")
 
 
 def edit_samples(directory, edit):
@@ -64,17 +80,20 @@ def edit_samples(directory, edit):
         path.write_text("".join(json.dumps(sample) + "\n" for sample in samples), "utf-8")
 
 
-def convert_to_version_2(directory, generation_settings="none"):
-    """Rewrite the signatures below `directory` as task version 2 wrote them."""
+def convert_to_version_3(directory, **changed_fields):
+    """Remove the identities below `directory`. A changed field of `None` leaves the signature."""
 
-    def rewrite_signatures(results):
+    def rewrite_metadata(results):
         for config in results["configs"].values():
-            fields = dict(f.split(":", 1) for f in config["metadata"]["signature"].split("|"))
-            del fields["template"], fields["logprobs"]
-            fields |= {"v": "2", "gen": generation_settings}
-            config["metadata"]["signature"] = "|".join(map(":".join, fields.items()))
+            fields = config["metadata"].pop("identity")["protocol"] | {"v": "3"} | changed_fields
+            signature = format_signature({name: value for name, value in fields.items() if value})
+            config["metadata"]["signature"] = signature
 
-    edit_results(directory, rewrite_signatures)
+    edit_results(directory, rewrite_metadata)
+
+
+def convert_to_version_2(directory, generation_settings="none"):
+    convert_to_version_3(directory, v="2", gen=generation_settings, template=None, logprobs=None)
 
 
 @cache

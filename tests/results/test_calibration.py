@@ -47,6 +47,15 @@ def test_unparsed_tweets_of_a_top_k_run_stay_unparsed(tmp_path):
     assert "nan%" not in (tmp_path / "report.html").read_text("utf-8")
 
 
+def test_greedy_run_has_no_calibration_and_no_nll(tmp_path):
+    model = ScoringLM(lambda document, label: 0 if label == document["label"] else -math.inf)
+    model.get_signature_fields = lambda: {"logprobs": "greedy"}
+    save_custom_run(tmp_path, model)
+    assert score_run(tmp_path).mean.nll is None
+    with pytest.raises(AfriSentiError, match="got logprobs:greedy"):
+        score_run(tmp_path, calibrate=True)
+
+
 def test_calibration_of_a_gen_task_raises_an_error(tmp_path):
     save_custom_run(tmp_path, task="afrisenti_gen_custom")
     with pytest.raises(AfriSentiError, match="of a likelihood task, got a gen task"):

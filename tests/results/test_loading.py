@@ -26,6 +26,7 @@ def test_run_with_both_task_kinds_needs_only(tmp_path):
         load_run(tmp_path)
     assert load_run(tmp_path, only="gen").is_generation
     assert not load_run(tmp_path, only="likelihood").is_generation
+    assert len(invoke_cli("compare", tmp_path, tmp_path, "--json")["comparisons"]) == 2
 
 
 def test_named_custom_languages_are_separate_tracks(tmp_path):

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-from results.run_factory import save_custom_run
-from sklearn.metrics import f1_score, precision_recall_fscore_support
+from results.run_factory import ScoringLM, edit_results, save_custom_run
+from scipy.special import softmax
+from sklearn.metrics import f1_score, log_loss, precision_recall_fscore_support
 from stubs import StubLM, create_noisy_lm, invoke_cli, run_program, save_run
 
 from afrisenti_tasks.benchmark import metrics
 from afrisenti_tasks.benchmark.data import load_split
-from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.benchmark.responses import GeneratedText
 from afrisenti_tasks.results.loading import load_run
 from afrisenti_tasks.results.score import score_run
@@ -15,7 +16,7 @@ from afrisenti_tasks.results.score import score_run
 @pytest.mark.parametrize("prefix", ["afrisenti", "afrisenti_gen"])
 def test_saved_samples_reproduce_the_logged_metrics(tmp_path, prefix):
     truncated_response = GeneratedText("Let me think", truncated=True)
-    model = create_noisy_lm(0.4, error_labels=[*LABELS, "no idea", truncated_response])
+    model = create_noisy_lm(0.4, error_labels=[*AFRISENTI_LABELS, "no idea", truncated_response])
     logged = save_run(tmp_path, f"{prefix}_all,{prefix}_subtask_b", model, limit=20)
     scores = invoke_cli("score", tmp_path, "--json")
     assert len(scores["languages"]) == 15
@@ -43,7 +44,7 @@ def test_typed_scores_and_dataframe_match_scikit_learn(tmp_path):
     documents = load_split("ibo", "test")
     gold_labels, predictions = [d["label"] for d in documents], list(map(model.answer, documents))
     expected = np.transpose(
-        precision_recall_fscore_support(gold_labels, predictions, labels=LABELS)
+        precision_recall_fscore_support(gold_labels, predictions, labels=AFRISENTI_LABELS)
     )
     classes = scores.languages["ibo"].per_class.values()
     assert [[c.precision, c.recall, c.f1, c.support] for c in classes] == pytest.approx(expected)
@@ -75,6 +76,32 @@ def test_unseen_score_excludes_training_tweets(official_data, tmp_path):
     expected = f1_score(gold_labels, predictions, average="weighted")
     assert scores.languages["pcm"].unseen_weighted_f1 == pytest.approx(expected)
     assert scores.notes == []
+
+
+@pytest.mark.parametrize("task", ["afrisenti_tso", "afrisenti_custom"])
+def test_unseen_score_excludes_the_ids_that_the_model_recorded(tmp_path, task):
+    save_custom_run(tmp_path, create_noisy_lm(0.3), task)
+    track = load_run(tmp_path).first_track
+    seen_ids = {task: [document["id"] for document in track.documents[:5]]}
+    edit_results(tmp_path, lambda results: results["config"].update(seen_ids=seen_ids))
+    (scores,) = score_run(tmp_path).languages.values()
+    expected = f1_score(track.gold_labels[5:], track.predictions[5:], average="weighted")
+    assert (scores.unseen_n, scores.unseen_weighted_f1) == (scores.n - 5, pytest.approx(expected))
+
+
+def test_nll_matches_scikit_learn(tmp_path):
+    def score_label(document, label):
+        return -(len(document["tweet"]) * ord(label[2]) % 11) - 1
+
+    save_run(tmp_path / "full", "afrisenti_tso", ScoringLM(score_label))
+    labels, documents = sorted(AFRISENTI_LABELS), load_split("tso")
+    probabilities = softmax([[score_label(d, label) for label in labels] for d in documents], 1)
+    expected = log_loss([document["label"] for document in documents], probabilities)
+    assert score_run(tmp_path / "full").mean.nll == pytest.approx(expected)
+    assert f"{expected:.3f}" in invoke_cli("score", tmp_path / "full")
+    model = ScoringLM(lambda _, label: -np.inf if label == "neutral" else -1, top_logprobs=20)
+    save_run(tmp_path / "top-k", "afrisenti_tso", model)
+    assert score_run(tmp_path / "top-k").mean.nll is None
 
 
 def test_samples_are_scored_without_the_official_data(tmp_path, monkeypatch):

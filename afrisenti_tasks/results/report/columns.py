@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from afrisenti_tasks.benchmark.labels import AFRISENTI
 from afrisenti_tasks.benchmark.languages import MULTILINGUAL
 from afrisenti_tasks.errors import escape_control_characters
 from afrisenti_tasks.results.run import (
-    AFRISENTI,
     MEAN,
     Run,
     Track,

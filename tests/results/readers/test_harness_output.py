@@ -1,9 +1,34 @@
+import json
+from xml.etree import ElementTree
+
 import pytest
 from results.run_factory import convert_to_version_2, edit_results, save_custom_run
-from stubs import create_noisy_lm, invoke_cli, run_evaluation, save_run
+from stubs import create_noisy_lm, invoke_cli, run_evaluation, run_program, save_run
 
 from afrisenti_tasks import AfriSentiError, compare_runs, score_run
 from afrisenti_tasks.results.loading import load_run, load_runs
+
+
+def test_control_characters_in_names_reach_no_output(tmp_path):
+    escape = "\x1b[31m"
+    table = tmp_path / "table.csv"
+    table.write_text(f"text,label\na,x{escape}\nb,y\nc,y\n", "utf-8")
+    options = {"file": table, "labels": [f"x{escape}", "y"], "language": f"l{escape}"}
+    options["dataset"] = f"d{escape}"
+    directory = tmp_path / f"runs{escape}"
+    arguments = {"name": f"m{escape}", "model_args": {"revision": f"r{escape}"}}
+    save_custom_run(directory, options=options, **arguments)
+    paths = [tmp_path / f"report.{suffix}" for suffix in ("html", "md", "csv", "svg")]
+    report = ["report", directory, "--force", *(f"--output={path}" for path in paths)]
+    outputs = []
+    for command in (["score", directory], ["compare", directory, directory], report):
+        outputs += [invoke_cli(*command), json.dumps(invoke_cli(*command, "--json"))]
+    text = "".join([*outputs, *(path.read_text("utf-8") for path in paths)])
+    assert "\x1b" not in text and "\\u001b" not in text
+    assert r"m\x1b[31m" in outputs[0] and r"d\x1b[31m/l\x1b[31m" in outputs[0]
+    ElementTree.parse(paths[-1])
+    result = run_program("afrisenti", "score", tmp_path / f"absent{escape}")
+    assert result.returncode == 1 and r"absent\x1b[31m" in result.stderr
 
 
 def test_missing_samples_file_is_not_omitted_from_the_mean(tmp_path):

@@ -1,12 +1,14 @@
+import json
 import math
 from collections import Counter
 
 import pytest
 from results.run_factory import ScoringLM, convert_to_version_2, edit_samples, save_custom_run
-from stubs import read_json_lines, save_run
+from stubs import StubLM, read_json_lines, save_run
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.results.loading import load_run
+from afrisenti_tasks.results.readers import samples as samples_module
 
 
 @pytest.mark.parametrize(
@@ -26,6 +28,29 @@ def test_corrupt_samples_raise_an_error(tmp_path, corrupt, message):
     for run_path in (path, tmp_path):
         with pytest.raises(AfriSentiError, match=message):
             load_run(run_path)
+
+
+def test_sample_limit_is_checked_before_any_line_is_decoded(tmp_path, monkeypatch):
+    monkeypatch.setattr(samples_module, "MAX_SAMPLE_COUNT", 10)
+    path = tmp_path / "samples_afrisenti_hau.jsonl"
+    path.write_text(11 * ("x" * 100 + "\n"), "utf-8")
+    with pytest.raises(AfriSentiError, match="exceeds the limit of 10 samples"):
+        load_run(path)
+
+
+def test_keys_in_a_text_and_reformatted_lines_are_read_exactly(tmp_path):
+    text = '"}, "arguments": {}, "resps": [], "filtered_resps": ["negative"], "'
+    rows = [{"text": f"{text}{label}", "label": label} for label in ("negative", "positive")]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)), "utf-8")
+    model = StubLM(lambda doc: f"{doc['label']}\n{text.replace('negative', '')}")
+    save_custom_run(tmp_path, model, "afrisenti_gen_custom", {"file": tmp_path / "a.jsonl"})
+    path = next(tmp_path.rglob("samples_*"))
+    for _ in range(2):
+        track = load_run(tmp_path).first_track
+        assert [document["tweet"] for document in track.documents] == [row["text"] for row in rows]
+        assert track.responses == list(map(model.answer, track.documents))
+        lines = [json.dumps(sample, separators=",:") for sample in read_json_lines(path)]
+        path.write_text("\n".join(lines), "utf-8-sig")
 
 
 @pytest.mark.parametrize(("split", "full_size"), [("test", 60), ("dev", 36)])
