@@ -6,6 +6,7 @@ merging and a table's rows and columns each use one of the projections below.
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 from afrisenti_tasks.benchmark.signature import ShotSetting, compute_digest
@@ -92,7 +93,7 @@ class RunIdentity:
         data = self.protocol["data"], self.protocol["split"], frozenset(self.labels)
         return self.dataset, self.language, data
 
-    @property
+    @cached_property
     def setting_key(self) -> Hashable:
         """The model and the settings that all tasks of one command share, except for the seed."""
         fields = sorted(item for item in self.protocol.items() if item[0] not in _TRACK_FIELDS)

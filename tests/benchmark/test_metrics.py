@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
 from afrisenti_tasks.benchmark import metrics
-from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS as LABELS
+from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 
+LABELS = (*AFRISENTI_LABELS, "mixed")
 OUTCOMES = st.tuples(st.sampled_from(LABELS), st.sampled_from([*LABELS, None]))
 
 

@@ -53,7 +53,7 @@ def test_edited_prompt_file_is_another_prompt(tmp_path, old, expected_sizes):
         assert sum(prompt.startswith("file#") for prompt in prompts) <= 1
 
 
-def test_superseded_run_of_an_old_sweep_keeps_its_own_row(tmp_path):
+def test_superseded_run_of_an_old_sweep_is_a_separate_row(tmp_path):
     prompt_path = tmp_path / "prompt.txt"
     prompt_path.write_text("A {tweet}", "utf-8")
     save_sweep(tmp_path / "1", "m", 0.5, [prompt_path], shot_counts=[0], old=True)

@@ -60,7 +60,7 @@ def test_model_retrained_between_two_jobs_is_two_runs(tmp_path):
     assert [list(run.tracks) for run in load_runs(tmp_path)] == [["hau"], ["ibo", "yor"]]
 
 
-def test_old_jobs_of_two_checkpoints_merge_with_their_own_checkpoint(tmp_path):
+def test_old_jobs_of_two_checkpoints_merge_by_checkpoint(tmp_path):
     for directory, code, accuracy in [
         ("b", "hau", 1),
         ("d", "ibo", 1),
@@ -82,7 +82,7 @@ def test_prompt_file_edited_between_two_jobs_is_two_runs(tmp_path):
     assert [list(run.tracks) for run in load_runs(tmp_path)] == [["hau"], ["ibo", "yor"]]
 
 
-def test_jobs_with_shots_from_one_language_merge_with_its_own_job(tmp_path):
+def test_jobs_with_shots_from_one_language_merge_with_that_language(tmp_path):
     for code in ("hau", "orm"):
         save_run(tmp_path, f"afrisenti_{code}", options={"shots_from": "hau"}, num_fewshot=3)
     assert len(load_runs(tmp_path)) == 1

@@ -60,8 +60,8 @@ def build_identity(
         generation_hash=compute_short_hash([config.get("output_type"), generation_settings]),
     )
     shots = identity.shots
-    is_own = shots.source == identity.language if identity.is_official else shots.split == CUSTOM
-    return replace(identity, shots_from=None if is_own else shots.source)
+    is_training_data = shots.source == language if identity.is_official else shots.split == CUSTOM
+    return replace(identity, shots_from=None if is_training_data else shots.source)
 
 
 def apply_sweep_prompts(track: Track, paths: list[str]) -> None:
@@ -74,7 +74,8 @@ def apply_sweep_prompts(track: Track, paths: list[str]) -> None:
 
 def separate_versions(runs: Sequence[Run]) -> None:
     """Give different identities to chronological `runs` that read different files from one path."""
-    prompts = map_reduce(runs, lambda run: run.first_track.identity.prompt_hash)
+    file_runs = (run for run in runs if "|prompt:file#" in (run.first_track.signature or ""))
+    prompts = map_reduce(file_runs, lambda run: run.first_track.identity.prompt_hash)
     for track, version in _find_versions(prompts.values(), _have_different_prompts):
         prompt_hash = compute_short_hash([track.identity.prompt_hash, version])
         track.identity = replace(track.identity, prompt_hash=prompt_hash)
@@ -118,17 +119,16 @@ def _count_changes(runs: Sequence[Run], differ: Callable[[Track, Track], bool]) 
 
 
 def _have_different_prompts(first: Track, second: Track) -> bool:
-    prompts = {track.settings.get("prompt", "") for track in (first, second)}
-    is_old_file = first.version == second.version < 4 and min(prompts).startswith("file#")
-    return is_old_file and len(prompts) > 1
+    is_old = first.version == second.version < 4
+    return is_old and first.settings["prompt"] != second.settings["prompt"]
 
 
 def _have_different_models(first: Track, second: Track) -> bool:
     """Return whether equal deterministic requests got different responses."""
     if first.settings | {"limit": ""} != second.settings | {"limit": ""} or _is_sampled(first):
         return False
-    ids = [[document["id"] for document in track.documents] for track in (first, second)]
-    _, indices_a, indices_b = np.intersect1d(*ids, return_indices=True)
+    ids_a, ids_b = ([document["id"] for document in track.documents] for track in (first, second))
+    _, indices_a, indices_b = np.intersect1d(ids_a, ids_b, return_indices=True)
     first, second = first.select_documents(indices_a), second.select_documents(indices_b)
     if first.log_likelihoods is None or second.log_likelihoods is None:
         return first.responses != second.responses

@@ -134,7 +134,7 @@ def _read_outputs(track: Track, samples: list[Sample]) -> None:
     # This validates and escapes each label, and makes equal labels one object.
     labels: dict[str | None, Any] = {label: label for label in (*track.labels, None)}
     if unknown_labels := {*track.gold_labels, *predictions} - labels.keys():
-        labels |= {label: labels[escape_control_characters(label)] for label in unknown_labels}
+        labels |= {label: labels[escape_control_characters(str(label))] for label in unknown_labels}
         track.documents = [doc | {"label": labels[doc["label"]]} for doc in track.documents]
     track.predictions = list(map(labels.__getitem__, predictions))
 
