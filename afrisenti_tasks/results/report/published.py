@@ -8,11 +8,11 @@ from typing import Any
 
 from more_itertools import flatten
 
+from afrisenti_tasks.benchmark.labels import AFRISENTI
 from afrisenti_tasks.benchmark.languages import MULTILINGUAL
 from afrisenti_tasks.results.grouping import RunGroup
 from afrisenti_tasks.results.report.columns import Column
 from afrisenti_tasks.results.report.model import Cell, MetricName, ReportRow
-from afrisenti_tasks.results.run import AFRISENTI
 
 _AFROBENCH_PROMPTS = tuple(f"afrobench_{number}" for number in range(1, 6))
 
