@@ -64,6 +64,14 @@ def test_superseded_run_of_an_old_sweep_is_a_separate_row(tmp_path):
     assert list_group_names(tmp_path) == ["m, 0-shot, prompt.txt", "m, 0-shot, 2 prompts"]
 
 
+def test_prompt_edited_between_old_sweeps_of_two_models_stays_averaged(tmp_path):
+    prompt_path = tmp_path / "prompt.txt"
+    for name in "ab":
+        prompt_path.write_text(name + " {tweet}", "utf-8")
+        save_sweep(tmp_path / name, name, 0.5, [prompt_path, "default"], shot_counts=[0], old=True)
+    assert list_group_names(tmp_path) == ["a, 0-shot, 2 prompts", "b, 0-shot, 2 prompts"]
+
+
 def test_cross_lingual_shots_of_an_old_run_are_not_an_edited_prompt(tmp_path):
     for seed, shot_count in [(1, 3), (1, 0), (2, 3)]:
         arguments = {"num_fewshot": shot_count, "fewshot_random_seed": seed}

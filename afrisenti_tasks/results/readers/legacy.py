@@ -7,6 +7,7 @@ that the files at a path were replaced.
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,10 @@ def apply_sweep_prompts(track: Track, paths: list[str]) -> None:
 def separate_versions(runs: Sequence[Run]) -> None:
     """Give different identities to chronological `runs` that read different files from one path."""
     file_runs = (run for run in runs if "|prompt:file#" in (run.first_track.signature or ""))
-    prompts = map_reduce(file_runs, lambda run: run.first_track.identity.prompt_hash)
+    prompts = map_reduce(
+        file_runs,
+        attrgetter("first_track.identity.prompt_hash", "first_track.identity.setting_key"),
+    )
     for track, version in _find_versions(prompts.values(), _have_different_prompts):
         prompt_hash = compute_short_hash([track.identity.prompt_hash, version])
         track.identity = replace(track.identity, prompt_hash=prompt_hash)
