@@ -39,8 +39,8 @@ EXPECTED_OUTPUT = {
     "afrisenti report": [r"6-shot", r"Wrote table\.tex"],
     "score_run(run": [r"\A{fraction_6}\d* 0\.\d+\n", r"\namh +"],
     "--train-file examples/sample.tsv": [r"Wrote .*runs/mine.*dev weighted F1 [01]\.\d+"],
-    "--model afrisenti-classifier": [r"afrisenti_tso\| +3\|", r"weighted_f1\|↑ *\|0\.57[34]"],
-    "--tasks afrisenti_subtask_c": [r"afrisenti_orm *\| +3\|none +\| +3\|", r"afrisenti_tir"],
+    "--model afrisenti-classifier": [r"afrisenti_tso\| +4\|", r"weighted_f1\|↑ *\|0\.57[34]"],
+    "--tasks afrisenti_subtask_c": [r"afrisenti_orm *\| +4\|none +\| +3\|", r"afrisenti_tir"],
     "assert extract_label": [r"\A\Z"],
     'PROMPTS["question"]': [r"\A\Z"],
 }

@@ -12,7 +12,7 @@ from more_itertools import chunked, map_reduce
 from tqdm import tqdm
 
 from afrisenti_tasks.backends.request import ClassificationRequest
-from afrisenti_tasks.benchmark.languages import CUSTOM
+from afrisenti_tasks.benchmark.languages import CUSTOM, TRACKS
 from afrisenti_tasks.classifiers.checkpoint import (
     MIN_LOG_PROBABILITY,
     Checkpoint,
@@ -53,6 +53,7 @@ class ClassifierLM(LM):
     """An lm-eval backend for trained classifiers and ensembles of them."""
 
     caches_results = True  # by checkpoint and tweet, for ensembles to reuse
+    fingerprinted_arguments = ("pretrained", "peft", *TRACKS)
 
     def __init__(self, **model_arguments: Any) -> None:
         super().__init__()

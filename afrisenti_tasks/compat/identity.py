@@ -29,7 +29,7 @@ _DESCRIPTIVE_ATTRIBUTES = (
 def identify_model(backend: Any, model_arguments: Mapping[str, Any]) -> ModelIdentity:
     """Return the identity of `backend`, which was constructed with `model_arguments`.
 
-    A backend can provide the fingerprint itself, with a `get_fingerprint` method.
+    A backend can have a `get_fingerprint` method, which covers its `fingerprinted_arguments`.
     """
     from afrisenti_tasks.compat.api import identify_served_model  # avoids a circular import
 
@@ -44,7 +44,7 @@ def identify_model(backend: Any, model_arguments: Mapping[str, Any]) -> ModelIde
             if isinstance(value, str | int | float | dict | list)
         }
     )
-    paths = {}
+    paths: dict[str, Any] = dict.fromkeys(getattr(backend, "fingerprinted_arguments", ()))
     if hasattr(backend, "get_fingerprint"):
         evidence = backend.get_fingerprint()
     elif not (evidence := identify_served_model(backend, model_arguments)):

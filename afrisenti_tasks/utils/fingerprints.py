@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 WEIGHT_SUFFIXES = (".bin", ".gguf", ".onnx", ".pt", ".pth", ".safetensors")
-_MODEL_SUFFIXES = (*WEIGHT_SUFFIXES, ".jinja", ".json", ".model", ".py")
+_MODEL_SUFFIXES = (*WEIGHT_SUFFIXES, ".jinja", ".json", ".model", ".py", "merges.txt", "vocab.txt")
 # Files that training or evaluation writes beside a model.
 _OTHER_PREFIXES = ("optimizer", "results", "rng_state", "scheduler", "trainer_", "training_")
 
@@ -20,7 +20,7 @@ def list_model_files(path: Path) -> list[Path]:
     return sorted(
         file
         for file in path.iterdir()
-        if file.suffix in _MODEL_SUFFIXES and not file.name.startswith(_OTHER_PREFIXES)
+        if file.name.endswith(_MODEL_SUFFIXES) and not file.name.startswith(_OTHER_PREFIXES)
     )
 
 

@@ -320,6 +320,10 @@ def test_retrained_classifier_is_another_model(backend, tmp_path, monkeypatch, c
     for code in ("hau", "pcm", "hau"):
         invoke_cli("sweep", "-o", "runs", "--", *arguments, "--tasks", f"afrisenti_{code}")
     assert [list(run.tracks) for run in load_runs("runs")] == [["hau", "pcm"]]
+    shutil.copytree("models", "copies")
+    copy_arguments = [argument.replace("models/", "copies/") for argument in arguments]
+    invoke_cli("sweep", "-o", "runs", "--", *copy_arguments, "--tasks", "afrisenti_pcm")
+    assert len({run.first_track.identity.model.key for run in load_runs("runs")}) == 1
     shutil.copytree(ROOT / "tests/stored/format-3/ngram", "models/hau", dirs_exist_ok=True)
     invoke_cli("sweep", "-o", "runs", "--", *arguments, "--tasks", "afrisenti_hau")
     assert len({run.first_track.identity.model.key for run in load_runs("runs")}) == 2
