@@ -82,6 +82,29 @@ def select_matmul_mode(model: Any) -> AbstractContextManager[Any]:
     return Float32Products() if is_emulated and model.dtype == torch.bfloat16 else nullcontext()
 
 
+class OneDnnLinear(TorchFunctionMode):
+    """Computes float32 linear layers on few rows with oneDNN instead of MKL, without gradients."""
+
+    _MAX_ROW_COUNT = 64
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (
+            func is linear
+            and type(args[1]) in (torch.Tensor, torch.nn.Parameter)
+            and not torch.is_autocast_enabled("cpu")
+            and args[0].dtype == args[1].dtype == torch.float32
+            and 0 < args[0].shape[:-1].numel() <= self._MAX_ROW_COUNT
+        ):
+            return linear(args[0].to_mkldnn(), *args[1:], **kwargs or {}).to_dense()
+        return func(*args, **kwargs or {})
+
+
+def select_decoding_mode(device: torch.device) -> AbstractContextManager[Any]:
+    """Return a context that speeds up decoding on an AMD CPU, where MKL is slow for few rows."""
+    is_amd_cpu = device.type == "cpu" and "AMD" in str(CPU.get("cpu_name"))
+    return OneDnnLinear() if is_amd_cpu and torch.backends.mkldnn.is_available() else nullcontext()
+
+
 @cache
 def raise_malloc_threshold() -> None:
     """Make glibc reuse freed tensor memory instead of returning it to the operating system.

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from afrisenti_tasks.utils.hardware import Float32Products, resolve_device
+from afrisenti_tasks.utils.hardware import Float32Products, OneDnnLinear, resolve_device
 
 
 def test_float32_products_round_like_the_bfloat16_kernel():
@@ -11,6 +11,15 @@ def test_float32_products_round_like_the_bfloat16_kernel():
         output = layer(rows)
     assert output.dtype == torch.bfloat16
     assert (output == layer(rows)).float().mean() > 0.99
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("shape", [(0,), (1,), (3, 1), (1, 64), (1, 65)])
+def test_onednn_linear_equals_the_default_kernel(shape):
+    layer, rows = torch.nn.Linear(32, 8), torch.randn(*shape, 64)[..., ::2]
+    with torch.no_grad(), OneDnnLinear():
+        output = layer(rows)
+    torch.testing.assert_close(output, layer(rows))
 
 
 @pytest.mark.parametrize(

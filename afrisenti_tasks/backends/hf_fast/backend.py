@@ -133,9 +133,9 @@ class FastHFLM(HFLM):
         return [results[index] for index in range(len(requests))]
 
     def _create_engine(self) -> Engine | None:
-        return self.engine_class and self.engine_class(
-            self.model, self.batch_tokens, self._token_bytes
-        )
+        if self.engine_class is None:
+            return None
+        return self.engine_class(self.model, self.batch_tokens, self._token_bytes)
 
     def _iter_likelihoods(self, requests: _Requests) -> _Results:
         encoder = QueryEncoder(self)
@@ -282,6 +282,7 @@ class FastHFLM(HFLM):
             torch.no_grad(),
             loading.use_evaluation_mode(self.model),
             torch.autocast(self.device.type, dtype=dtype, enabled=dtype is not None),
+            hardware.select_decoding_mode(self.device),
             hardware.select_matmul_mode(self.model) if self._is_causal else nullcontext(),
         ):
             yield

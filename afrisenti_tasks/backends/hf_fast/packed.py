@@ -125,20 +125,21 @@ class PackedEngine(CausalEngine):
     def start_rows(self, queue: Sequence[Row]) -> Tensor:
         self.set_prefix(queue[0].prefix)
         free_count = self.max_starting_tokens - self.count_cached_tokens()
-        tree, rows, row_slots = _PrefixTree(), [], []
+        tree, row_slots = _PrefixTree(), dict[Row, IntArray]()
         for row in takewhile(lambda row: row.prefix is queue[0].prefix, queue):
             suffix = np.array(row.tokens[len(row.prefix) :])
             free_count -= len(suffix) + SPARE_SLOTS
-            is_full = free_count < 0 or len(self.rows) + len(rows) >= self.max_generation_rows
-            if rows and (is_full or not self._has_capacity(tree, len(row.tokens))):
+            is_full = free_count < 0 or len(self.rows) + len(row_slots) >= self.max_generation_rows
+            if row_slots and (is_full or not self._has_capacity(tree, len(row.tokens))):
                 break
-            row_slots.append(tree.add_sequence(suffix))
+            row_slots[row] = tree.add_sequence(suffix)
             row.cached_length = len(row.tokens)
-            rows.append(row)
         new_layers = KeysAndValues()
-        logits = self._run_tree(tree, np.array([slots[-1] for slots in row_slots]), new_layers)
-        self._rebuild_cache(dict(zip(rows, row_slots, strict=True)), new_layers)
-        self.rows += rows
+        logits = self._run_tree(
+            tree, np.array([slots[-1] for slots in row_slots.values()]), new_layers
+        )
+        self._rebuild_cache(row_slots, new_layers)
+        self.rows += row_slots
         return logits
 
     def decode(self) -> Tensor:

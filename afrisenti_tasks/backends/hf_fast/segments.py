@@ -204,7 +204,7 @@ class RowCache(SequenceAttention):
         """Prepare a pass with one token for each row, which follows `lengths` cached tokens."""
         self._masks = {}
         self._write_slots = self._device_starts + lengths
-        self._buckets = [_Bucket(rows, lengths[rows], *keys) for rows, *keys in self._groups]
+        self._buckets = [_Bucket(r, lengths[r], slots, size) for r, slots, size in self._groups]
 
     def attend(
         self, layer_index: int, query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions
