@@ -45,6 +45,8 @@ def build_report(
     agreement: bool = False,
 ) -> Report:
     """Score `runs` and arrange them in a table. The other arguments are `afrisenti report`'s."""
+    if not runs:
+        raise AfriSentiError("A report needs at least one run, got none.")
     if metric not in METRIC_TITLES:
         raise AfriSentiError(f"metric must be one of {', '.join(METRIC_TITLES)}, got {metric!r}.")
     if agreement and metric != "weighted_f1":

@@ -37,11 +37,14 @@ def list_caveats(systems: Systems, rows: Sequence[ReportRow]) -> list[str]:
     )
     caveats = [f"{text}: {titles}." for text, titles in _group_rows(occurrences, systems).items()]
     caveats += [*find_protocol_differences(systems), *_describe_averages(systems)]
-    if any(row.kind == "human" for row in rows):
-        caveats.append(_AGREEMENT_CAVEAT)
-    if any(_AYA_PATTERN.search(row.name) for row in rows):
-        caveats.append("Aya models may have been trained on AfriSenti, including its test sets.")
+    caveats += dict.fromkeys(filter(None, map(get_row_caveat, rows)))
     return list(map(escape_control_characters, caveats))
+
+
+def get_row_caveat(row: ReportRow) -> str:
+    if _AYA_PATTERN.search(row.name):
+        return "Aya models may have been trained on AfriSenti, including its test sets."
+    return _AGREEMENT_CAVEAT if row.kind == "human" else ""
 
 
 def find_protocol_differences(systems: Systems) -> Iterator[str]:

@@ -76,8 +76,8 @@ def render_latex(report: Report, label: str) -> str:
     ]
     batches = batch(tabulars, get_len=lambda tabular: tabular[1] + _HEADER_LINE_COUNT)
     bodies = ["".join(source for source, _ in pairs) for pairs in batches]
-    bodies[-1] += rf"{{\raggedright {_escape(footnotes)}\par}}" + "\n"
-    captions = [rf"\caption{{{_escape(caption)}}}\label{{{label}}}"]
+    bodies[-1] += rf"{{\raggedright {_escape_text(footnotes)}\par}}" + "\n"
+    captions = [rf"\caption{{{_escape_text(caption)}}}\label{{{label}}}"]
     captions += [r"\addtocounter{table}{-1}\caption{Continued.}"] * (len(bodies) - 1)
     text = "".join(map(partial(_FLOAT.format, environment), captions, bodies))
     macros = (rf"\providecommand{{{name}}}{body}" for name, body in _MACROS.items() if name in text)
@@ -90,8 +90,8 @@ def _measure_column(report: Report, column: Column) -> int:
     widths = [len(line) for cell in cells for line in _format_lines(report, cell)]
     if len(report.sections) > 1:
         column_count = sum(other.section == column.section for other in report.displayed_columns)
-        widths.append(len(_escape(column.section)) // column_count + 2)
-    return max(len(_escape(column.title)) + 1, *widths) + 1
+        widths.append(len(_escape_text(column.section)) // column_count + 2)
+    return max(len(_escape_text(column.title)) + 1, *widths) + 1
 
 
 def _format_lines(report: Report, cell: Cell, bold_format: str = "{}") -> list[str]:
@@ -104,12 +104,14 @@ def _render_panel(
 ) -> str:
     lines = []
     if len(report.sections) > 1:
-        counts = Counter(_escape(column.section) for column in columns).items()
+        counts = Counter(_escape_text(column.section) for column in columns).items()
         lines.append("".join(rf" & \multicolumn{{{n}}}{{l}}{{{s}}}" for s, n in counts) + r" \\")
-    lines.append(" & ".join(["System", *(_escape(c.title) for c in columns)]) + r" \\ \midrule")
+    lines.append(
+        " & ".join(["System", *(_escape_text(c.title) for c in columns)]) + r" \\ \midrule"
+    )
     for row in rows:
         cells = (_render_cell(report, row.cells.get(column.name)) for column in columns)
-        line = " & ".join([rf"\raggedright\hangindent=0.7em {_escape(row.title)}", *cells])
+        line = " & ".join([rf"\raggedright\hangindent=0.7em {_escape_text(row.title)}", *cells])
         gap = r" \addlinespace[2pt]" * (r"\scorecell" in line)
         lines.append("\\midrule\n" * (row.kind == "baseline") + rf"{line} \\{gap}")
     return _PANEL.format(width / 2 + 1, "l" * len(columns), "\n".join(lines))
@@ -118,11 +120,11 @@ def _render_panel(
 def _render_cell(report: Report, cell: Cell | None) -> str:
     lines = _format_lines(report, cell, r"\textbf{{{}}}") if cell else []
     text = r"\\".join(lines).replace("± ", r"$\pm$")
-    text = re.sub("[†‡§]+", lambda marks: rf"\textsuperscript{{{_escape(marks[0])}}}", text)
+    text = re.sub("[†‡§]+", lambda marks: rf"\textsuperscript{{{_escape_text(marks[0])}}}", text)
     return rf"\scorecell{{{text}}}" if len(lines) > 1 else text
 
 
-def _escape(text: str) -> str:
+def _escape_text(text: str) -> str:
     """Escape `text`, and allow line breaks inside paths and other long words."""
     parts = _BREAKABLE_PART_PATTERN.findall(unicodedata.normalize("NFC", text))
     escaped_parts = ("".join(map(_escape_character, part)) for part in parts)

@@ -3,7 +3,7 @@
 import io
 import textwrap
 from collections import defaultdict
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 
 import matplotlib as mpl
@@ -116,22 +116,21 @@ def _draw_dots(
 
 def _draw_curves(axes: Axes, report: Report, column: Column, rows: list[ReportRow]) -> None:
     """A row that is no checkpoint of a curve, such as the base model, is a horizontal line."""
-    styles = cycle({"color": color, "marker": marker} for marker in "osDv" for color in _COLORS)
+    styles = cycle(product("osDv", _COLORS))
     axes.locator_params(axis="x", nbins=4, integer=True)
-    for (name, points), style in zip(report.curves.items(), styles, strict=False):
+    for (name, points), (marker, color) in zip(report.curves.items(), styles, strict=False):
         cells = {step: r.cells[column.name] for step, r in points.items() if column.name in r.cells}
-        axes.plot(
-            list(cells), [report.scale * c.score for c in cells.values()], label=name, **style
-        )
+        scores = [report.scale * cell.score for cell in cells.values()]
+        axes.plot(list(cells), scores, marker=marker, color=color, label=name)
         for step, cell in cells.items():
-            if bounds := cell.interval or cell.run_scores:
-                axes.vlines(step, *report.scale * np.sort(bounds)[[0, -1]], style["color"], lw=0.6)
+            bounds = report.scale * np.array(cell.interval or cell.run_scores or [cell.score])
+            axes.vlines(step, bounds.min(), bounds.max(), color, lw=0.6)
             _draw_flags(axes, cell, step, report.scale * cell.score)
     checkpoints = {row.name for points in report.curves.values() for row in points.values()}
-    for row, style in zip((r for r in rows if r.name not in checkpoints), styles, strict=False):
-        if column.name in row.cells:
+    for row, (_, color) in zip(rows, styles, strict=False):
+        if row.name not in checkpoints and column.name in row.cells:
             score = report.scale * row.cells[column.name].score
-            axes.axhline(score, color=style["color"], linestyle=":", label=row.title)
+            axes.axhline(score, color=color, linestyle=":", label=row.title)
 
 
 def _draw_flags(axes: Axes, cell: Cell, x: float, y: float) -> None:
@@ -144,4 +143,4 @@ def _wrap_title(row: ReportRow) -> str:
 
 
 def _measure_rows(rows: list[ReportRow]) -> np.ndarray:
-    return _LINE_HEIGHT * np.array([_wrap_title(row).count("\n") + 1.2 for row in rows])
+    return np.array([_LINE_HEIGHT * (_wrap_title(row).count("\n") + 1.2) for row in rows])

@@ -8,6 +8,7 @@ from typing import Any
 from afrisenti_tasks.benchmark.documents import Document
 from afrisenti_tasks.benchmark.labels import UNPARSED
 from afrisenti_tasks.errors import escape_control_characters
+from afrisenti_tasks.results.report.caveats import get_row_caveat
 from afrisenti_tasks.results.report.model import Cell, Report
 from afrisenti_tasks.utils.tables import Table, escape_formula
 
@@ -79,4 +80,4 @@ def _list_rows(report: Report) -> Iterator[tuple[str, dict[str, Cell], str, str]
                 yield f"{group.name}: {title} of {len(group.runs)} runs", cells, "", ""
     yield _BASELINE_NAME, report.baseline.cells, "", ""
     for row in report.select_rows("human", "published"):
-        yield row.name, row.cells, row.source, ""
+        yield row.name, row.cells, row.source, get_row_caveat(row)

@@ -119,7 +119,7 @@ def test_score_at_or_below_the_baseline_is_neither_best_nor_significant(metric):
     ] * 2
 
 
-def test_partial_run_must_beat_the_baseline_on_its_own_tweets():
+def test_partial_run_must_exceed_the_baseline_of_its_subset():
     gold = np.repeat([0, 1, 2], 100)
     complete = create_run("complete", {"hau": (gold, np.roll(gold, 50))})
     partial = create_run("partial", {"hau": (gold[:110], [0] * 110)})

@@ -18,7 +18,7 @@ DATASETS = {
 }
 
 
-def test_each_dataset_has_its_own_columns_mean_and_baseline(tmp_path):
+def test_each_dataset_has_separate_columns_mean_and_baseline(tmp_path):
     rng, tracks, scores, baselines = np.random.default_rng(0), {}, {}, {}
     for dataset, (languages, labels) in DATASETS.items():
         indices = {language: rng.choice(len(labels), (2, 50)) for language in languages}

@@ -12,6 +12,7 @@ from afrisenti_tasks import AfriSentiError, load_run
 from afrisenti_tasks.benchmark.languages import LANGUAGES, OFFICIAL_TRACKS
 from afrisenti_tasks.results.agreement import score_agreement
 from afrisenti_tasks.results.report import build_report
+from afrisenti_tasks.results.report.spreadsheets import render_csv
 
 # The source increments the last digits of a proprietary model's name in its next four rows.
 AFROBENCH_MODELS = {
@@ -63,6 +64,7 @@ def test_afrobench_rows_equal_the_reference(shared_directory, prompt, offsets, s
             assert 100 * row.cells[column].score == expected
         assert "multilingual" not in row.cells
     assert report.caveats[-1].startswith("Aya models may have been trained on AfriSenti")
+    assert report.caveats[-1] in render_csv(report).splitlines()[-1]
 
 
 def test_published_rows_can_be_switched_off():
