@@ -133,7 +133,8 @@ def _have_different_models(first: Track, second: Track) -> bool:
         return False
     ids_a, ids_b = ([document["id"] for document in track.documents] for track in (first, second))
     _, indices_a, indices_b = np.intersect1d(ids_a, ids_b, return_indices=True)
-    first, second = first.select_documents(indices_a), second.select_documents(indices_b)
+    first = first.select_documents(indices_a.tolist())
+    second = second.select_documents(indices_b.tolist())
     if first.log_likelihoods is None or second.log_likelihoods is None:
         return first.responses != second.responses
     return not np.allclose(first.log_likelihoods, second.log_likelihoods, 0, _NUMERICAL_TOLERANCE)
