@@ -298,11 +298,8 @@ def test_served_model_is_identified(backend_name):
         assert identify_served_model(backend, {}) == "weights-1"
         server.model = "weights-2"
         assert identify_served_model(backend, {}) == "weights-2"
-    assert (len(server.probes), server.payloads, identify_served_model(StubLM(), {})) == (
-        2,
-        [],
-        None,
-    )
+    assert (len(server.probes), server.payloads) == (2, [])
+    assert identify_served_model(StubLM(), {}) is None
 
 
 @pytest.mark.parametrize("backend", ["afrisenti-api", "local-chat-completions"])

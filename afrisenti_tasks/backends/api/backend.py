@@ -140,7 +140,7 @@ class AfriSentiAPI(LocalCompletionsAPI):
         self._scorer = LabelScorer(self._client, self._create_top_list_payload, self.is_chat)
         return None if self.dry_run else self._generator.identify_model() or self.model
 
-    def get_signature_fields(self, request_type: str = "loglikelihood") -> dict[str, str]:
+    def get_signature_fields(self, request_type: str) -> dict[str, str]:
         """Return the fields that this backend adds to or changes in the signature of a task."""
         fields = {}
         if self._extra_body:

@@ -1,9 +1,10 @@
 """Label likelihoods by token ID on llama.cpp's server, which merges the tokens of a character."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from heapq import nlargest
 from typing import Any
 
 from yarl import URL
@@ -36,15 +37,15 @@ class TokenScorer:
         top_lists: _TopLists = {}
         while True:
             bounds = {spelling: _compute_bound(tokens[spelling], top_lists) for spelling in labels}
-            totals: Counter[str] = Counter()
+            totals: dict[str, float] = defaultdict(float)
             for spelling, (probability, _) in bounds.items():
-                totals[labels[spelling]] += probability  # type: ignore[assignment]
+                totals[labels[spelling]] += probability
             prefixes = [
                 prefix
-                for label, total in totals.most_common(_EXACT_LABEL_COUNT)
+                for label in nlargest(_EXACT_LABEL_COUNT, totals, key=totals.__getitem__)
                 for spelling, (probability, prefix) in bounds.items()
                 if labels[spelling] == label and prefix is not None
-                if probability > total * _NEGLIGIBLE_SHARE
+                if probability > totals[label] * _NEGLIGIBLE_SHARE
             ]
             if not prefixes:
                 return {s: math.log(p) if p else -math.inf for s, (p, _) in bounds.items()}

@@ -98,9 +98,12 @@ def _build_step(token: _Token) -> tuple[bytes, TopList] | None:
         return text, {text: 1.0}
     pairs = [(entry.encode_text(is_raw), _compute_probability(entry)) for entry in entries]
     listed_values = [value for entry_text, value in pairs if entry_text == text]
-    # llama.cpp merges the byte tokens of one character, and gives only the last one's list.
-    is_merged = any(text.endswith(part) and value == probability for part, value in pairs)
-    if not listed_values and (is_merged or not pairs or not probability):
+    # The chosen token may be listed under another text: llama.cpp merges the byte tokens of a
+    # character, and gives only the last one's list.
+    aliases = [part for part, value in pairs if value == probability and part != text]
+    total = probability + sum(value for _, value in pairs)
+    is_renamed = aliases and (text.endswith(tuple(aliases)) or total > 1 + _TOLERANCE)
+    if not listed_values and (is_renamed or not pairs or not probability):
         return None
     if max(listed_values, default=0) < probability * (1 - _TOLERANCE):
         if listed_values:
@@ -110,7 +113,7 @@ def _build_step(token: _Token) -> tuple[bytes, TopList] | None:
                 for index, (part, value) in enumerate(pairs)
             ]
         pairs.append((text, probability))  # LMDeploy lists only the other tokens
-        if (total := sum(value for _, value in pairs)) > 1 + _TOLERANCE:
+        if total > 1 + _TOLERANCE:
             raise APIError(
                 f"top_logprobs contradicts the log-probability of the chosen token: the "
                 f"probabilities sum to {total:.2f}. Use an afrisenti_gen_ task"
@@ -132,6 +135,5 @@ def _starts_with_reasoning(tokens: list[_Token]) -> bool:
     """Return whether `tokens` open with a reasoning marker or a channel's special token."""
     texts = [token.token for token in tokens]
     # llama.cpp renders a special token as an empty string. A single one is the end of the turn.
-    is_special = len(texts) > 1 and not (texts[0] or tokens[0].utf8)
-    is_special |= len(texts) > 1 and texts[0].startswith("<|")
+    is_special = len(texts) > 1 and (texts[0].startswith("<|") or not (texts[0] or tokens[0].utf8))
     return is_special or contains_reasoning_marker("".join(texts))

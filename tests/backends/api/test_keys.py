@@ -1,8 +1,12 @@
 """Where API keys go. Requests are sent to loopback only, and other hosts get headers built."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 from lm_eval.api.registry import get_model
 from mock_api import Response, create_chat_body, create_error, evaluate_endpoint, serve_responses
+from stubs import run_evaluation
 
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.backends.api.backend import AfriSentiAPI
@@ -58,6 +62,27 @@ def test_openai_key_goes_to_openai_and_loopback_only(backend, origin, receives_k
 def test_anthropic_key_goes_to_anthropic_only(origin, arguments, expected_key):
     headers = build_headers("anthropic-chat", f"{origin}/v1/messages", **arguments)
     assert headers == {"x-api-key": expected_key, "anthropic-version": "2023-06-01"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected_key"),
+    [
+        ({}, None),
+        ({"base_url": "https://llm.example/v1"}, "-"),
+        ({"base_url": "https://llm.example/v1", "api_key_env": "OTHER_API_KEY"}, "other-secret"),
+    ],
+)
+def test_litellm_selects_key_only_for_default_url(monkeypatch, arguments, expected_key):
+    keys = []
+
+    async def acompletion(api_key, **_):
+        keys.append(api_key)
+        return SimpleNamespace(model_dump=lambda: create_chat_body("neutral"))
+
+    monkeypatch.setitem(sys.modules, "litellm", SimpleNamespace(acompletion=acompletion))
+    options = {"model_args": {"model": "mock", **arguments}, "apply_chat_template": True}
+    run_evaluation("afrisenti_gen_hau", "litellm", limit=1, **options)
+    assert keys == [expected_key]
 
 
 def test_named_key_needs_no_openai_key(monkeypatch):

@@ -159,6 +159,18 @@ def test_top_list_is_repaired(path, body, expected):
         assert get_probabilities(evaluate_api(server, path=path))[:2] == pytest.approx(expected)
 
 
+def test_chosen_token_that_is_listed_under_another_text_is_not_counted_twice():
+    end_of_turn = {
+        "token": "",
+        "logprob": -0.1,
+        "top_logprobs": [{"token": "</s>", "logprob": -0.1}],
+    }
+    body = create_top_list_body({"positive": 0.7, "negative": 0.2})
+    body["choices"][0]["logprobs"]["content"].append(end_of_turn)
+    with serve_responses(body) as server:
+        assert get_probabilities(evaluate_api(server))[:2] == pytest.approx([0.2, 0.7])
+
+
 def test_top_list_that_cannot_be_repaired_raises_error():
     body = create_token_body("negative", -0.01, {"positive": -0.1})
     with serve_responses(body) as server, pytest.raises(AfriSentiError, match="contradicts"):
@@ -191,6 +203,7 @@ def test_degenerate_logprobs_are_signed_as_greedy_also_from_cache(tmp_path, alte
             assert get_predictions(results) == ["neutral"] * 2
             assert "|logprobs:greedy|" in get_signature(results)
         assert len(server.payloads) == 2
+        assert "|logprobs:none|" in get_signature(evaluate_api(server, "afrisenti_gen_hau"))
 
 
 def test_confident_model_is_not_signed_as_greedy():
