@@ -224,12 +224,14 @@ def compare_with_hf(backend: FastHFLM, requests: list[Any], workload: Workload) 
             print(f"  hf at batch size {size}: out of memory")
             break
         slow_seconds = slow.seconds * len(tweets) / len(sample)
-        disagreement = format_disagreement(slow.results, [results[id(r)] for r in flatten(sample)])
         print(
             f"  hf at batch size {size}: {len(sample)} tweets in {slow.seconds:.1f} s "
             f"({slow_seconds:.1f} s for all), {slow.peak_gigabytes:.2f} GB; "
-            f"speedup {slow_seconds / fast.seconds:.2f}x; {disagreement}"
+            f"speedup {slow_seconds / fast.seconds:.2f}x"
         )
+        if not (workload.generation or {}).get("do_sample") or workload.varies_lengths:
+            actual = [results[id(request)] for request in flatten(sample)]
+            print(f"    {format_disagreement(slow.results, actual)}")
 
 
 def run_workload(workload: Workload, options: argparse.Namespace) -> None:

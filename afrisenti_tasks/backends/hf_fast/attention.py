@@ -100,11 +100,11 @@ def _attend_packed(
     output, log_sum_exp = state.sequences.attend(layer_index, query, key, value, options)
     for prefix, tokens in state.prefixes:
         if len(prefix.tokens):
-            own_part = PartialAttention(output[tokens], log_sum_exp[tokens])
+            sequence_part = PartialAttention(output[tokens], log_sum_exp[tokens])
             prefix_part = _attend_prefix(query, prefix.layers[layer_index], tokens, state, options)
-            merge_attention(own_part, prefix_part)
+            merge_attention(sequence_part, prefix_part)
             if s_aux is not None:
-                log_sum_exp[tokens] = own_part.log_sum_exp.logaddexp(prefix_part.log_sum_exp)
+                log_sum_exp[tokens] = sequence_part.log_sum_exp.logaddexp(prefix_part.log_sum_exp)
     if s_aux is not None:  # attention sinks: one additional score per head, with a value of zero
         output *= (log_sum_exp - s_aux).sigmoid_()[..., None]
     return output[None, ..., :value_width].contiguous(), None

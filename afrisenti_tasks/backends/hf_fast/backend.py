@@ -84,7 +84,6 @@ class FastHFLM(HFLM):
             self._warn_fallback_once(str(error))
 
     def loglikelihood(self, requests: list[Any], disable_tqdm: bool = False) -> list[Any]:
-        """Return the log-likelihood of each continuation, and whether it is the greedy choice."""
         if self.enable_thinking:  # `HFLM` raises the error for this combination
             return list(super().loglikelihood(requests, disable_tqdm))
         return self._run_requests("loglikelihood", self._iter_likelihoods, requests, disable_tqdm)
@@ -95,7 +94,6 @@ class FastHFLM(HFLM):
         return self._run_requests("generate_until", iter_results, requests, disable_tqdm)
 
     def loglikelihood_rolling(self, requests: list[Any], disable_tqdm: bool = False) -> list[float]:
-        """Return the log-likelihood of each text, as `HFLM` computes it."""
         with loading.use_evaluation_mode(self.model):
             return list(super().loglikelihood_rolling(requests, disable_tqdm))
 
@@ -122,9 +120,8 @@ class FastHFLM(HFLM):
                             self.cache_hook.add_partial(request_type, requests[index].args, result)
                             progress_bar.update()
                 except RuntimeError as error:
-                    if self.batch_tokens <= _MIN_BATCH_TOKENS or not hardware.is_out_of_memory(
-                        error
-                    ):
+                    can_shrink = self.batch_tokens > _MIN_BATCH_TOKENS
+                    if not (can_shrink and hardware.is_out_of_memory(error)):
                         raise
                     self.batch_tokens //= 2
                     logger.warning(

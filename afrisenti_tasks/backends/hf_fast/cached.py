@@ -45,7 +45,8 @@ class CachedEngine(CausalEngine):
             self._prefix, self._prefix_cache = prefix, self._cache
 
     def iter_group_logits(self, queries: Sequence[Query]) -> Iterator[LogitBatch]:
-        queries = sorted(queries, key=lambda query: len(query.context))
+        parts = (part for query in queries for part in query.split(self._max_rows))
+        queries = sorted(parts, key=lambda query: len(query.context))
         context_lengths = np.array([len(query.context) for query in queries])
         input_lengths = np.array([query.input_length for query in queries])
         input_counts = np.array([len(query.branches.inputs) for query in queries])

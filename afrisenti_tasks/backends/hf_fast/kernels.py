@@ -4,7 +4,7 @@ Queries have shape (..., tokens, heads, width). Keys and values have shape
 (..., tokens, key heads, width).
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,10 @@ from afrisenti_tasks.utils.hardware import CPU
 
 _CUDA_MASK_ALIGNMENT = 16
 _UNFUSED_QUERY_COUNT = 2048
+# The operator behind `torch.nn.attention.varlen`, whose signature differs between releases.
+_flash_attention = partial(
+    torch.ops.aten._flash_attention_forward, dropout_p=0.0, return_debug_mask=False
+)
 
 
 class AttentionOptions(NamedTuple):
@@ -53,8 +57,9 @@ def attend_dense(
     It must include the window.
     """
     if mask is None and can_use_flash(query, options):
-        output, log_sum_exp = _call_flash(
-            query, key, value, None, None, query.shape[1], key.shape[1], False, scale=options.scale
+        layout = None, None, query.shape[1], key.shape[1]
+        output, log_sum_exp, *_ = _flash_attention(
+            query, key, value, *layout, is_causal=False, scale=options.scale
         )
         return PartialAttention(output, log_sum_exp.transpose(1, 2))
     batch_size, query_count, head_count, width = query.shape
@@ -125,27 +130,19 @@ def attend_ragged(
 ) -> PartialAttention:
     """Compute causal attention for sequences of any lengths, where `can_use_flash` allows it."""
     offsets = (part.to(query.device) for part in (layout.query_offsets, layout.key_offsets))
-    output, log_sum_exp = _call_flash(
+    output, log_sum_exp, *_ = _flash_attention(
         query,
         key,
         value,
         *offsets,
         layout.max_query_length,
         layout.max_key_length,
-        True,
+        is_causal=True,
         scale=options.scale,
         window_size_left=options.window and options.window - 1,
         window_size_right=options.window and 0,
     )
     return PartialAttention(output, log_sum_exp.T)
-
-
-def _call_flash(*arguments: Any, **options: Any) -> list[Tensor]:
-    # The operator behind `torch.nn.attention.varlen`, whose signature differs between releases.
-    *inputs, is_causal = arguments
-    return list(
-        torch.ops.aten._flash_attention_forward(*inputs, 0.0, is_causal, False, **options)[:2]
-    )
 
 
 def can_use_flash(query: Tensor, options: AttentionOptions) -> bool:

@@ -19,7 +19,7 @@ from afrisenti_tasks.backends.hf_fast.attention import (
 )
 from afrisenti_tasks.backends.hf_fast.engine import CausalEngine, LogitBatch, UnsupportedModelError
 from afrisenti_tasks.backends.hf_fast.segments import (
-    SPARE_SLOTS,
+    RESERVED_SLOTS,
     KeysAndValues,
     RowCache,
     Segments,
@@ -74,7 +74,7 @@ class PackedEngine(CausalEngine):
         super().__init__(model, batch_tokens, token_bytes)
         self._prefix = Prefix(_EMPTY, [])
         self._cache = RowCache(self.device, 4 * batch_tokens)
-        # The rows of `_cache`. A removed row is decoded in vain until the cache is rebuilt.
+        # The rows of `_cache`. A removed row is still decoded until the cache is rebuilt.
         self._cached_rows: dict[Row, Prefix] = {}
         self._prefix_ranges: list[tuple[Prefix, slice]] = []
         self._step_count = 0
@@ -128,7 +128,7 @@ class PackedEngine(CausalEngine):
         tree, row_slots = _PrefixTree(), dict[Row, IntArray]()
         for row in takewhile(lambda row: row.prefix is queue[0].prefix, queue):
             suffix = np.array(row.tokens[len(row.prefix) :])
-            free_count -= len(suffix) + SPARE_SLOTS
+            free_count -= len(suffix) + RESERVED_SLOTS
             is_full = free_count < 0 or len(self.rows) + len(row_slots) >= self.max_generation_rows
             if row_slots and (is_full or not self._has_capacity(tree, len(row.tokens))):
                 break
@@ -162,7 +162,7 @@ class PackedEngine(CausalEngine):
 
     def count_cached_tokens(self) -> int:
         prefixes = {self._cached_rows[row] for row in self.rows}
-        row_counts = (row.cached_length - len(row.prefix) + SPARE_SLOTS for row in self.rows)
+        row_counts = (row.cached_length - len(row.prefix) + RESERVED_SLOTS for row in self.rows)
         return sum(row_counts) + sum(len(prefix.tokens) for prefix in prefixes)
 
     def measure_token_bytes(self) -> int:
@@ -170,7 +170,7 @@ class PackedEngine(CausalEngine):
 
     def _needs_rebuild(self) -> bool:
         is_sparse = len(self.rows) <= len(self._cached_rows) * _MIN_ACTIVE_FRACTION
-        return is_sparse or self._step_count == SPARE_SLOTS
+        return is_sparse or self._step_count == RESERVED_SLOTS
 
     def _rebuild_cache(self, new_slots: dict[Row, IntArray], new_layers: KeysAndValues) -> None:
         """Drop the removed rows, and add rows that follow the current prefix."""

@@ -24,7 +24,7 @@ from afrisenti_tasks.utils.hardware import copy_to_device
 # The keys and values of each layer. A slot is an index of their first dimension.
 KeysAndValues = list[tuple[Tensor, Tensor]]
 # The number of decoding steps after which a `RowCache` must be rebuilt.
-SPARE_SLOTS = 64
+RESERVED_SLOTS = 64
 
 
 class _Bucket(NamedTuple):
@@ -96,10 +96,10 @@ def _group_by_size(query_lengths: IntArray, key_lengths: IntArray) -> list[IntAr
 
 
 def _pad_slots(
-    slots: IntArray, starts: IntArray, lengths: IntArray, spare_count: int = 0
+    slots: IntArray, starts: IntArray, lengths: IntArray, reserved_count: int = 0
 ) -> IntArray:
     """Return the runs of `slots` at `starts` as rows, each padded by repeating its last slot."""
-    steps = np.minimum(np.arange(lengths.max() + spare_count), lengths[:, None] - 1)
+    steps = np.minimum(np.arange(lengths.max() + reserved_count), lengths[:, None] - 1)
     return slots[starts[:, None] + steps]
 
 
@@ -180,9 +180,9 @@ class RowCache(SequenceAttention):
         self.starts, self.slot_count = np.empty_like(lengths), 0
         self._groups: list[tuple[Tensor, slice, int]] = []
         sources = []
-        sizes = (lengths + SPARE_SLOTS).clip(min=self._min_bucket_slots // len(lengths))
+        sizes = (lengths + RESERVED_SLOTS).clip(min=self._min_bucket_slots // len(lengths))
         for group in _group_by_size(np.ones_like(lengths), sizes):
-            padded = _pad_slots(slots, offsets[group], lengths[group], SPARE_SLOTS)
+            padded = _pad_slots(slots, offsets[group], lengths[group], RESERVED_SLOTS)
             start, capacity = self.slot_count, padded.shape[1]
             self.slot_count += padded.size
             self.starts[group] = np.arange(start, self.slot_count, capacity)

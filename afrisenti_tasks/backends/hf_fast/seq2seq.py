@@ -19,7 +19,10 @@ class Seq2SeqEngine(Engine):
     _cache: Any
 
     def iter_logits(self, queries: Sequence[Query]) -> Iterator[LogitBatch]:
-        for batch in iter_padded_batches(queries, lambda q: len(q.context), 2 * self.batch_tokens):
+        def get_size(query: Query) -> int:  # each input needs a copy of the encoder's output
+            return len(query.context) * max(1, len(query.branches.inputs) // 4)
+
+        for batch in iter_padded_batches(queries, get_size, 2 * self.batch_tokens):
             yield self._score_batch(batch)
 
     def sort_rows(self, rows: Sequence[Row]) -> list[Row]:

@@ -9,6 +9,7 @@ from random import Random
 from typing import NamedTuple
 
 import numpy as np
+from more_itertools import chunked
 from numpy.typing import NDArray
 
 IntArray = NDArray[np.int64]
@@ -34,13 +35,20 @@ class Query:
 
     @property
     def branches(self) -> Branches:
-        """The model inputs that follow the context."""
         return _build_branches(self.continuations)
 
     @property
     def input_length(self) -> int:
         """The length of the longest model input, including the context."""
         return len(self.context) + max(map(len, self.continuations)) - 1
+
+    def split(self, max_input_count: int) -> list["Query"]:
+        """Return queries for the same requests, each with at most `max_input_count` inputs."""
+        if len(self.branches.inputs) <= max_input_count:
+            return [self]
+        requests = sorted(zip(self.continuations, self.request_indices, strict=True))
+        chunks = chunked(requests, max_input_count)
+        return [Query(self.context, *zip(*chunk, strict=True)) for chunk in chunks]
 
 
 @dataclass(eq=False, slots=True)

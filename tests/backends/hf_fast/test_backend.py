@@ -74,6 +74,18 @@ def test_spellings_of_several_tokens_add_only_their_distinct_stems():
     assert sum(map(torch.numel, inputs)) == 20 + len(["%", "%&", "&"])
 
 
+@pytest.mark.parametrize(("name", "max_row_count"), [("llama", 1), ("lfm2", 32), ("t5", 100)])
+def test_a_hundred_labels_do_not_enlarge_the_batches(name, max_row_count):
+    reference, backend = build_backends(build_model(name), batch_tokens=1024, batch_size=50)
+    pairs = [(letter * 60, f" {number:02}#") for letter in "xy" for number in range(100)]
+    requests = build_instances("loglikelihood", pairs)
+    assert_same_likelihoods(reference, backend, requests)
+    decoder = backend.model.get_decoder()
+    with record_inputs(decoder) as inputs:
+        backend.loglikelihood(requests)
+    assert max(map(len, inputs)) == max_row_count
+
+
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("name", ["gpt_oss", "qwen3_5_text"])
 def test_results_do_not_depend_on_batch_or_chunk_size(name, seed, monkeypatch):

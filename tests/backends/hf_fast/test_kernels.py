@@ -9,7 +9,7 @@ from afrisenti_tasks.backends.hf_fast.kernels import (
     attend_dense,
     merge_attention,
 )
-from afrisenti_tasks.backends.hf_fast.segments import SPARE_SLOTS, RowCache, Segments
+from afrisenti_tasks.backends.hf_fast.segments import RESERVED_SLOTS, RowCache, Segments
 
 SLOT_COUNT = 150
 # On CUDA, float16 selects FlashAttention.
@@ -71,12 +71,12 @@ def test_decoding_steps_attend_to_the_cache_of_their_row(lengths, window, softca
     query, key, value = generate_inputs(len(lengths), dtype)
     options = AttentionOptions(0.3, softcap, window)
     rng = np.random.default_rng(0)
-    slots = [rng.integers(SLOT_COUNT, size=length + SPARE_SLOTS) for length in lengths]
+    slots = [rng.integers(SLOT_COUNT, size=length + RESERVED_SLOTS) for length in lengths]
     cache = RowCache(query.device)
-    cache.rebuild([row_slots[:-SPARE_SLOTS] for row_slots in slots], [(key, value)])
-    for step in range(SPARE_SLOTS):
+    cache.rebuild([row_slots[:-RESERVED_SLOTS] for row_slots in slots], [(key, value)])
+    for step in range(RESERVED_SLOTS):
         cache.start_step(torch.tensor(lengths, device=query.device) + step)
-        new_slots = [row_slots[step - SPARE_SLOTS] for row_slots in slots]
+        new_slots = [row_slots[step - RESERVED_SLOTS] for row_slots in slots]
         result = cache.attend(0, query, key[new_slots], value[new_slots], options)
     for row, row_slots in enumerate(slots):
         visible = row_slots[-(window or len(row_slots)) :]
