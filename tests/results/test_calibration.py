@@ -49,7 +49,7 @@ def test_unparsed_tweets_of_a_top_k_run_stay_unparsed(tmp_path):
 
 def test_greedy_run_has_no_calibration_and_no_nll(tmp_path):
     model = ScoringLM(lambda document, label: 0 if label == document["label"] else -math.inf)
-    model.get_signature_fields = lambda: {"logprobs": "greedy"}
+    model.get_signature_fields = lambda _request_type: {"logprobs": "greedy"}
     save_custom_run(tmp_path, model)
     assert score_run(tmp_path).mean.nll is None
     with pytest.raises(AfriSentiError, match="got logprobs:greedy"):
