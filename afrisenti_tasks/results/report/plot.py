@@ -58,15 +58,16 @@ def count_plotted_systems(report: Report) -> int:
 
 def _draw_panels(figure: Figure, report: Report, rows: list[ReportRow]) -> float:
     """Draw a panel for each column, and return the height of all panels in inches."""
-    lines = table.split_columns(report, 4 if report.curves else 6 if len(rows) <= 12 else 9)
+    has_section = len(report.sections) > 1
+    is_dense = len(rows) > 12 and not has_section  # narrower panels keep it on one page
+    lines = table.split_columns(report, 4 if report.curves else 9 if is_dense else 6)
     rows_by_line = [table.select_scored_rows(rows, columns) for columns in lines]
     heights = [1.3 if report.curves else _measure_rows(rows).sum() for rows in rows_by_line]
     grid = figure.add_gridspec(len(lines), max(map(len, lines)), height_ratios=heights)
     for line_index, (columns, line_rows) in enumerate(zip(lines, rows_by_line, strict=True)):
         for index, column in enumerate(columns):
             axes = figure.add_subplot(grid[line_index, index])
-            has_section = len(report.sections) > 1
-            section = textwrap.fill(column.section, 16) + "\n"
+            section = textwrap.fill(column.section, 12) + "\n"
             axes.set_title(section * has_section + column.title, y=1)  # without `y` it is slow
             if cell := report.baseline.cells.get(column.name):
                 draw_line = axes.axhline if report.curves else axes.axvline
@@ -77,7 +78,7 @@ def _draw_panels(figure: Figure, report: Report, rows: list[ReportRow]) -> float
                 _draw_curves(axes, report, column, rows)
             else:
                 _draw_dots(axes, report, column, line_rows, has_labels=index == 0)
-    return sum(heights) + (0.4 + 0.2 * has_section) * len(lines)
+    return sum(heights) + (0.4 + 0.3 * has_section) * len(lines)
 
 
 def _draw_dots(
