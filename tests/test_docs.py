@@ -13,6 +13,7 @@ import pytest
 import typer
 from lm_eval._cli import HarnessCLI
 from lm_eval.api.registry import model_registry
+from lm_eval.tasks import TaskManager
 from requirements import OFFICIAL_CHECKSUMS, get_official_data_directory, select_dataset
 from stubs import ROOT, create_noisy_lm, create_task_manager, invoke_cli, save_run
 
@@ -99,6 +100,9 @@ def test_every_afrisenti_command_is_documented_and_parses():
 
 def test_every_lm_eval_command_parses_and_names_existing_tasks_and_backends(monkeypatch):
     task_names, calls = create_task_manager().all_tasks, list(find_calls("lm_eval"))
+    task_names += TaskManager(
+        include_path=ROOT / "examples/tasks", include_defaults=False
+    ).all_tasks
     calls += [call[call.index("--") + 1 :] for call in find_calls("afrisenti") if "--" in call]
     assert calls
     for arguments in calls:

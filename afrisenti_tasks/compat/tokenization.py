@@ -24,7 +24,7 @@ _PROBE_MESSAGES = [
 @contextmanager
 def repair_chat_encoding(backend: Any) -> Iterator[None]:
     """Make `backend` encode chat prompts as its tokenizer's template does, or raise an error."""
-    tokenizer = getattr(backend, "tokenizer", None)
+    tokenizer: Any = getattr(backend, "tokenizer", None)
     encodes_prompts = is_local_backend(backend) or getattr(backend, "tokenized_requests", False)
     has_template = hasattr(tokenizer, "apply_chat_template")
     if not (encodes_prompts and has_template) or is_encoder_decoder(backend):

@@ -47,8 +47,8 @@ def define_task(config: Any, options: TaskOptions, load_dataset: Callable[[], An
 
     `load_dataset` loads any `dataset_path` other than AfriSenti's, as lm-eval does.
     """
-    has_own_dataset = config.dataset_path != REPOSITORY or bool(config.custom_dataset)
-    if has_own_dataset:
+    is_external_dataset = config.dataset_path != REPOSITORY or bool(config.custom_dataset)
+    if is_external_dataset:
         data = _load_split_data(config, options, CUSTOM, load_dataset())
     elif config.dataset_kwargs:
         raise AfriSentiError(f"{config.task}: dataset_kwargs needs a dataset_path of your own.")
@@ -58,7 +58,7 @@ def define_task(config: Any, options: TaskOptions, load_dataset: Callable[[], An
         data = _load_split_data(config, options, resolve_track(config.dataset_name), None)
     language, labels, source, load_shot_rows, shots_from = data
 
-    prompt = None if has_own_dataset else read_plain_prompt(config, labels, source)
+    prompt = None if is_external_dataset else read_plain_prompt(config, labels, source)
     converter = None
     if prompt is None:
         converter = RowConverter(config, labels, language, source)
@@ -66,7 +66,7 @@ def define_task(config: Any, options: TaskOptions, load_dataset: Callable[[], An
 
     @cache
     def load_shot_source() -> DataSource:
-        has_row_fields = not (has_own_dataset and shots_from)
+        has_row_fields = not (is_external_dataset and shots_from)
         rows = load_shot_rows()
         return converter.convert_source(rows) if converter and has_row_fields else rows
 
@@ -74,7 +74,7 @@ def define_task(config: Any, options: TaskOptions, load_dataset: Callable[[], An
     if name == "default":
         create_prompt: PromptFactory = partial(prompt.fill_placeholders, labels=labels)
         prompt_hash = compute_short_hash(prompt)
-        if not has_own_dataset and prompt != BUILT_IN_PROMPTS[name]:
+        if not is_external_dataset and prompt != BUILT_IN_PROMPTS[name]:
             name, kind = config.task, "yaml"
     else:
         create_prompt, prompt_hash = load_prompt(name, language, labels)
