@@ -43,8 +43,8 @@ def parse_extra_body(value: object) -> dict[str, Any]:
                 raise AfriSentiError(f"extra_body cannot set {format_value_preview(names)}.")
             return fields
     raise AfriSentiError(
-        "extra_body must be a JSON object. If it contains a comma, write all of --model_args as "
-        'JSON: \'{"model": ..., "base_url": ..., "extra_body": {...}}\'.'
+        "extra_body must be a JSON object. Write all of --model_args as JSON, as in "
+        """'{"model": ..., "base_url": ..., "extra_body": {...}}'."""
     )
 
 
