@@ -103,7 +103,7 @@ class RunIdentity:
     def row_key(self) -> Hashable:
         """All but the prompt and the seed. Only scores with equal keys can be averaged."""
         shots = self.shots.source, self.shots.split
-        return self.setting_key, self.column_key, self.protocol.get("limit"), shots
+        return self.setting_key, self.column_key, self.labels, self.protocol.get("limit"), shots
 
     def can_merge(self, other: Self, is_one_command: bool = False) -> bool:
         """Return whether one command could have scored both tasks, so that they are one run.

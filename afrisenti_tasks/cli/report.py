@@ -5,14 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from afrisenti_tasks.benchmark.columns import parse_column_options
-from afrisenti_tasks.cli.options import LabelColumnOption, LabelMapOption, TextColumnOption
 from afrisenti_tasks.cli.results import (
     RUN_HELP,
     ForceOption,
     JsonOption,
-    LanguageOption,
-    OnlyOption,
+    RunSelection,
+    add_selection_options,
 )
 from afrisenti_tasks.cli.terminal import print_json, print_tables
 
@@ -23,7 +21,9 @@ app = typer.Typer()
 
 
 @app.command("report")
+@add_selection_options
 def run_report_command(
+    selection: RunSelection,
     runs: Annotated[
         list[Path], typer.Argument(help=f"{RUN_HELP} A directory may contain many runs.")
     ],
@@ -61,11 +61,6 @@ def run_report_command(
     curve: Annotated[
         bool, typer.Option("--curve", help="Plot against the number in the checkpoints' names.")
     ] = False,
-    language: LanguageOption = None,
-    only: OnlyOption = None,
-    text_column: TextColumnOption = None,
-    label_column: LabelColumnOption = None,
-    label_map: LabelMapOption = None,
     force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -74,10 +69,9 @@ def run_report_command(
     from afrisenti_tasks.results.report.builder import build_report, validate_run_count
     from afrisenti_tasks.results.report.formats import write_report
 
-    columns = parse_column_options(text_column, label_column, label_map)
     validate_run_count(runs)
     report = build_report(
-        load_runs(runs, language, only, columns),
+        load_runs(runs, *selection),
         metric,
         all_runs,
         names or (),

@@ -42,6 +42,7 @@ def install_results_filter() -> None:
     def add_tokenizer_info(results: dict[str, Any], *args: Any) -> None:
         original_add_tokenizer_info(results, *args)
         if any("identity" in config.get("metadata", {}) for config in results["configs"].values()):
+            results["configs"] = remove_credentials(results["configs"])  # every task has model_args
             for key in ("model_args", "gen_kwargs"):
                 settings = parse_model_arguments(results["config"].get(key))
                 if (public_settings := remove_credentials(settings)) != settings:

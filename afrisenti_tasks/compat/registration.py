@@ -7,6 +7,7 @@ prints no credentials.
 """
 
 import inspect
+import re
 from collections.abc import Sequence
 from functools import cache, wraps
 from pathlib import Path
@@ -133,8 +134,9 @@ def _create_plugin_manager(
 ) -> Any:
     """Return a `TaskManager` without the built-in tasks, or `None` if `names` may need them."""
     from lm_eval.tasks import TaskManager
+    from lm_eval.tasks._yaml_loader import load_yaml
 
-    if not include_path and not all(str(name).startswith("afrisenti_") for name in names):
+    if not include_path and not all(re.match(r"afrisenti_|.*\.yaml$", str(n)) for n in names):
         return None
     is_included = include_path and TASK_DIRECTORY.is_relative_to(Path(include_path).resolve())
     paths = filter(None, [None if is_included else TASK_DIRECTORY, include_path])
@@ -143,6 +145,8 @@ def _create_plugin_manager(
     def is_plugin_entry(name: object) -> bool:
         entry = manager.task_index.get(name) if isinstance(name, str) else None
         config = getattr(entry, "cfg", None) or {}
+        if isinstance(name, str) and name.endswith(".yaml") and Path(name).is_file():
+            config = load_yaml(name, resolve_func=False)
         if isinstance(members := config.get("task"), list):
             return all(map(is_plugin_entry, members))
         return "afrisenti_tasks." in str(config.get("class"))

@@ -75,7 +75,7 @@ def plan_runs(
     runs: list[SweepRun] = []
     for prompt in prompts:
         tasks = command.load_tasks({PROMPT_OPTION: prompt})
-        _validate_tasks(tasks, prompt)
+        _validate_tasks(tasks, prompt, max(shots))
         for task in tasks.values():
             EvaluationProtocol.create(task.definition, max(shots), seeds[0])
         for count in shots:
@@ -115,13 +115,15 @@ def _validate_grid(prompts: Sequence[str], shots: Sequence[int], seeds: Sequence
         raise AfriSentiError(f"A sweep has at most {MAX_RUN_COUNT:,} runs, got {run_count:,}.")
 
 
-def _validate_tasks(tasks: dict[str, Any], prompt: str) -> None:
+def _validate_tasks(tasks: dict[str, Any], prompt: str, shot_count: int) -> None:
     for name, task in tasks.items():
         if not isinstance(task, ClassificationTask):
             raise AfriSentiError(
                 f"--tasks must name afrisenti_… tasks or tasks with the class "
                 f"afrisenti_tasks.LikelihoodTask or GenerationTask, got {name}."
             )
+        if shot_count and task.config.num_fewshot == 0:  # which lm-eval does not override
+            raise AfriSentiError(f"--shots must be 0 for {name}, whose YAML sets num_fewshot: 0.")
         asks_for_reasoning = task.renderer.protocol.prompt.reasoning_token_limit
         if asks_for_reasoning and task.request_type == "loglikelihood":
             raise AfriSentiError(

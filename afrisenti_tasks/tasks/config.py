@@ -24,7 +24,6 @@ def complete_config(
 
     `harness_metrics` are the metrics of lm-eval that the task may list besides the template's.
     """
-    config = {key: value for key, value in config.items() if key != "class"}
     name = config.get("task")
     fixed_values = {key: template[key] for key in ("output_type", "process_results")}
     merged_keys = [key for key in ("generation_kwargs", "metadata") if key in template]

@@ -76,7 +76,8 @@ class RowConverter:
         instruction = _read_constant(config, "description", render_description, rows) or ""
         template = _remove_double_space(config, f"{self._prefix}{{tweet}}{self._suffix}")
         if name := variables.get("language_name"):  # so that all languages have one `prompt_hash`
-            instruction, template = (t.replace(name, "{language}") for t in (instruction, template))
+            pattern = re.compile(rf"\b{re.escape(name)}\b")
+            instruction, template = (pattern.sub("{language}", t) for t in (instruction, template))
         self.prompt = Prompt(instruction, template)
 
     def convert_source(self, source: DataSource) -> DataSource:
@@ -104,6 +105,13 @@ class RowConverter:
             raise AfriSentiError(
                 f"{self._config.task}: doc_to_text must name a field of the data, as in "
                 f"{{{{text}}}}, got {format_value_preview(texts)} for every row."
+            )
+        if (target := str(self._config.doc_to_target)) in rows[0] and any(
+            self._render_text({**rows[0], target: row[target]}) != texts[0]
+            for row in rows[:: len(rows) // 20 + 1]
+        ):
+            raise AfriSentiError(
+                f"{self._config.task}: doc_to_text shows the model {target}, the gold label."
             )
         probe = {
             name: value

@@ -79,6 +79,7 @@ def define_task(config: Any, options: TaskOptions, load_dataset: Callable[[], An
     else:
         create_prompt, prompt_hash = load_prompt(name, language, labels)
         kind = name if name in PROMPTS else "file"
+    delimiters = config.target_delimiter, config.fewshot_delimiter
     dataset = options.dataset or (CUSTOM if source.split == CUSTOM else config.task)
     return Task(
         dataset=dataset if source.track == CUSTOM else AFRISENTI,
@@ -90,8 +91,8 @@ def define_task(config: Any, options: TaskOptions, load_dataset: Callable[[], An
         create_prompt=create_prompt,
         prompt_kind=kind,
         prompt_name=name,
-        prompt_hash=prompt_hash,
-        delimiters=(config.target_delimiter, config.fewshot_delimiter),
+        prompt_hash=compute_short_hash([prompt_hash, delimiters]),
+        delimiters=delimiters,
     )
 
 

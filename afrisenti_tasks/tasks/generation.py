@@ -50,6 +50,11 @@ class GenerationTask(ClassificationTask):
             for name, value in self.config.generation_kwargs.items()
             if name not in _TOKEN_LIMIT_NAMES
         }
+        has_temperature = settings.get("temperature") not in (None, 0)
+        if not settings.setdefault("do_sample", has_temperature) and has_temperature:
+            raise AfriSentiError(
+                f"temperature={settings['temperature']} needs sampling, got do_sample=False."
+            )
         requested_limit = self._get_requested_token_limit()
         self._requested_settings = self._read_model_settings(settings) | settings
         self._requested_settings["max_gen_toks"] = requested_limit

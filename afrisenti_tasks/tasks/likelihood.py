@@ -1,5 +1,6 @@
 """The task class that predicts the label with the highest likelihood."""
 
+import re
 from collections.abc import Sequence
 from itertools import permutations
 from typing import Any
@@ -12,12 +13,15 @@ from afrisenti_tasks.benchmark.likelihoods import select_argmax_label
 from afrisenti_tasks.compat.backend import (
     can_count_tokens,
     get_top_logprobs,
+    is_backend_instance,
     is_chat_only,
     is_encoder_decoder,
 )
 from afrisenti_tasks.errors import AfriSentiError, GenerationRequiredError
 from afrisenti_tasks.tasks.context import find_continuation_overlap
 from afrisenti_tasks.tasks.task import ClassificationTask
+
+_TOKEN_PATTERN = re.compile(r"[^\W\d]+|.")
 
 
 class LikelihoodTask(ClassificationTask):
@@ -44,14 +48,17 @@ class LikelihoodTask(ClassificationTask):
             )
         elif prompt.reasoning_token_limit:
             reason = "This afrisenti_prompt asks for reasoning before the label"
-        for (label, text), (other_label, other_text) in permutations(self._list_continuations(), 2):
-            if label != other_label and other_text.startswith(f"{text} "):
-                reason = (
-                    f"The label {other_text!r} starts with {text!r}, so it is never more likely"
-                )
+        elif not is_backend_instance(backend, "ClassifierLM"):  # which reads no label words
+            reason = self._describe_shadowed_label()
         if reason:
             raise GenerationRequiredError(
                 f"{reason}. Run {self.renderer.generation_task_name} instead."
+            )
+        metrics = {entry["metric"]: entry.get("aggregation") for entry in self.config.metric_list}
+        if metrics.get("f1", "") in (None, "f1") and len(self.definition.labels) > 2:
+            raise AfriSentiError(
+                f"{self.config.task}: lm-eval's f1 needs two labels or an aggregation of your own. "
+                "Remove it from metric_list, which always includes weighted_f1 and macro_f1."
             )
         self._continuations = self._list_continuations()
         self._overlap = 0
@@ -97,6 +104,19 @@ class LikelihoodTask(ClassificationTask):
             "No label was among the most likely tokens, as when a model reasons or writes a "
             f"sentence first. Add shots, or run {self.renderer.generation_task_name}"
         )
+
+    def _describe_shadowed_label(self) -> str | None:
+        """Describe a label that starts with the tokens of another, if there is one."""
+        backend, continuations = self.evaluation.backend, self._list_continuations()
+        # Without a tokenizer, a token is assumed to be a word or any other character.
+        split = backend.tok_encode if can_count_tokens(backend) else _TOKEN_PATTERN.findall
+        end_count = int(is_encoder_decoder(backend))  # its tokenizer appends an end token
+        tokens = {text: split(text)[: -end_count or None] for _, text in continuations}
+        for (label, text), (other_label, other_text) in permutations(continuations, 2):
+            is_prefix = tokens[other_text][: len(tokens[text])] == tokens[text]
+            if label != other_label and other_text.startswith(text) and is_prefix:
+                return f"The label {other_text!r} starts with {text!r}, so it is never more likely"
+        return None
 
     def _list_continuations(self) -> list[tuple[str, str]]:
         """Return the label and the text of each continuation."""

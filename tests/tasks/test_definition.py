@@ -10,8 +10,9 @@ from lm_eval.tasks import TaskManager
 from sklearn.metrics import f1_score, matthews_corrcoef
 from stubs import ROOT, StubLM, build_requests, get_samples, get_signature, run_evaluation
 
-from afrisenti_tasks import AfriSentiError, GenerationTask, LikelihoodTask
+from afrisenti_tasks import AfriSentiError, GenerationTask, LikelihoodTask, load_runs
 from afrisenti_tasks.compat.registration import TASK_DIRECTORY, load_task_template
+from afrisenti_tasks.results.grouping import group_runs
 
 TOPICS = ["business", "health", "politics", "sports"]
 WORDS = ["market", "clinic", "senate", "league"]
@@ -160,6 +161,9 @@ def test_a_harness_metric_is_reported_beside_the_protocols():
         ({"doc_to_choice": ["a", "unparsed"]}, "must not include 'unparsed'"),
         ({"doc_to_choice": "{{[source, 'b']}}"}, "doc_to_choice must be the same for every row"),
         ({"doc_to_choice": TOPICS[:3]}, "doc_to_target must be one of .* got 'sports'"),
+        ({"doc_to_text": "{{headline}} {{category}}"}, "shows the model category, the gold label"),
+        ({"metric_list": [{"metric": "f1"}]}, "f1 needs two labels"),
+        ({"doc_to_choice": ["1", "2", "3", "10"], "doc_to_target": "code"}, "starts with ' 1'"),
         ({"doc_to_text": "{{title}}"}, "'title' is undefined. The fields are headline"),
         ({"doc_to_text": "Text: {headline}"}, "doc_to_text must name a field"),
         ({"description": "{{source}}"}, "description must be the same for every row"),
@@ -269,3 +273,42 @@ def test_the_example_tasks_run_on_their_data(
     assert [counts["original"] for counts in run["n-samples"].values()] == sizes
     identities = [config["metadata"]["identity"] for config in run["configs"].values()]
     assert len({(identity["dataset"], identity["prompt_hash"]) for identity in identities}) == 1
+
+
+def test_options_for_a_custom_file_do_not_rename_a_yaml_task():
+    config = NEWS | {"afrisenti_dataset": "News", "afrisenti_language": "Top"}
+    config["description"] = "Read {{language_name}}."
+    manager = TaskManager(include_defaults=False, metadata={"afrisenti_language": "Wolof"})
+    run = lm_eval.simple_evaluate(StubLM(), tasks=[config], task_manager=manager, limit=1)
+    assert get_prompts(run)[0].startswith("Read Top.")
+    assert (get_identity(run)["dataset"], get_identity(run)["language"]) == ("News", "Top")
+
+
+def test_a_label_map_leads_to_the_labels_of_the_yaml(tmp_path):
+    options = {"afrisenti_shots_from": str(write_table(tmp_path / "train.csv", list("bhps")))}
+    options["afrisenti_label_map"] = dict(zip("bhps", TOPICS, strict=True))
+    prompt = get_prompts(run_config(NEWS, num_fewshot=4, limit=1, metadata=options))[0]
+    assert prompt.count("Headline: text a") == 4
+
+
+@pytest.mark.parametrize("keys", [{"target_delimiter": "\n"}, {"doc_to_choice": TOPICS[::-1]}])
+def test_runs_with_other_prompts_are_not_averaged_as_seeds(keys):
+    config = NEWS | {"class": GenerationTask}
+    results = [run_config(config), run_config(config | keys, StubLM(lambda doc: "health"))]
+    assert len(group_runs(load_runs(results))) == 2
+
+
+def test_no_key_reaches_the_configuration_of_another_task():
+    other = {key: NEWS[key] for key in NEWS if key != "class"}
+    other |= {"task": "other", "output_type": "multiple_choice"}
+    manager = TaskManager(include_defaults=False, metadata={"token": "sk-1"})
+    run = lm_eval.simple_evaluate(StubLM(str), tasks=[NEWS, other], task_manager=manager, limit=1)
+    assert "sk-1" not in str(run)
+
+
+def test_a_temperature_selects_sampling():
+    config, model = NEWS | {"class": GenerationTask}, StubLM()
+    run = run_config(config, model, limit=1, gen_kwargs={"temperature": 0.7})
+    assert model.received_settings[0]["do_sample"] and "do_sample=True" in get_signature(run)
+    with pytest.raises(AfriSentiError, match="needs sampling"):
+        run_config(config, limit=1, gen_kwargs={"temperature": 0.7, "do_sample": False})

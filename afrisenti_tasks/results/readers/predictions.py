@@ -15,7 +15,7 @@ from afrisenti_tasks.benchmark.custom import TEXT_COLUMN
 from afrisenti_tasks.benchmark.data import load_split, parse_document_id
 from afrisenti_tasks.benchmark.languages import MULTILINGUAL, TRACK_BY_CODE
 from afrisenti_tasks.errors import AfriSentiError, format_value_preview
-from afrisenti_tasks.results.readers.row_order import INDEX_COLUMN_NAMES, Column, RowMatcher
+from afrisenti_tasks.results.readers.row_order import INDEX_COLUMN_NAMES, KeyColumn, RowMatcher
 from afrisenti_tasks.results.run import Track
 from afrisenti_tasks.utils.files import InputPath, open_binary, validate_size
 from afrisenti_tasks.utils.tables import TableLayout, normalize_cell, read_table
@@ -49,7 +49,7 @@ def read_predictions(
     named_index = 0 if is_label_list else selector.find_index(table)
     index = parser.find_name_column(table, named_index, rows[0])
     predictions = parser.parse_column(table, index, rows)
-    all_columns = [Column.from_table(table, index, rows) for index in range(len(table.columns))]
+    all_columns = [KeyColumn.from_table(table, index, rows) for index in range(len(table.columns))]
     other_columns = [c for i, c in enumerate(all_columns) if i not in (index, named_index)]
 
     id_column = _find_id_column(other_columns)
@@ -118,14 +118,14 @@ def _has_official_ids(member: zipfile.Path) -> bool:
         return bool(_OFFICIAL_ID.search(stream.read(1 << 16)))
 
 
-def _find_id_column(columns: list[Column]) -> Column | None:
+def _find_id_column(columns: list[KeyColumn]) -> KeyColumn | None:
     """Find official IDs under any name, or else an `id` column that is not the row number."""
     official_columns = (column for column in columns if column.has_official_ids)
     named_columns = (c for c in columns if c.name == "id" and not c.has_row_numbers)
     return next(official_columns, None) or next(named_columns, None)
 
 
-def _identify_split(path: InputPath, track: str | None, ids: Column | None) -> tuple[str, str]:
+def _identify_split(path: InputPath, track: str | None, ids: KeyColumn | None) -> tuple[str, str]:
     id_track, split = (ids and parse_document_id(ids.keys[0])) or (None, "test")
     if (id_track, split) == (MULTILINGUAL, "dev"):
         raise AfriSentiError(
@@ -148,6 +148,6 @@ def _has_gold_labels(track: Track) -> bool:
     return Counter(track.predictions) == Counter(track.gold_labels)
 
 
-def _is_metadata(column: Column) -> bool:
+def _is_metadata(column: KeyColumn) -> bool:
     names = ("language", *INDEX_COLUMN_NAMES, *TEXT_COLUMN.names)
     return column.has_official_ids or column.has_row_numbers or column.name in names

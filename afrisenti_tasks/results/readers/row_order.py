@@ -32,7 +32,7 @@ _MAX_RELABELLED_SHARE = 0.05
 Pairs: TypeAlias = dict[int, int]
 
 
-class Column(NamedTuple):
+class KeyColumn(NamedTuple):
     """One column of a predictions file. `name` and `keys` are `normalize_cell` keys."""
 
     name: str
@@ -68,12 +68,12 @@ class RowMatcher:
     track: str
     documents: Sequence[Document]
     predictions: Sequence[str | None]
-    columns: Sequence[Column]
-    id_column: Column | None
+    columns: Sequence[KeyColumn]
+    id_column: KeyColumn | None
     labels_by_value: Mapping[str, str | None]
 
     @cached_property
-    def tweet_columns(self) -> list[Column]:
+    def tweet_columns(self) -> list[KeyColumn]:
         """The columns in which most of a sample are official tweets, possibly cleaned."""
         columns = []
         for column in self.columns:
@@ -103,7 +103,7 @@ class RowMatcher:
         values = [str(document.get(name)) for document in self.documents]
         return values if indices is None else [values[index] for index in indices]
 
-    def _create_order_error(self, column: Column) -> AfriSentiError:
+    def _create_order_error(self, column: KeyColumn) -> AfriSentiError:
         cause = (
             f"contradicts the IDs in column {self.id_column.name!r}. Expected each row to describe "
             "one official tweet"
@@ -147,7 +147,7 @@ class RowMatcher:
                 return self._join_on_keys("index", column.keys, numbers)
         return {index: index for index in range(len(self.documents))}
 
-    def _join_on_tweets(self, column: Column) -> Pairs:
+    def _join_on_tweets(self, column: KeyColumn) -> Pairs:
         """Match identical tweets first, and the remaining rows under less specific keys."""
         pairs: Pairs = {}
         labels = self._list_field("label")
@@ -172,7 +172,7 @@ class RowMatcher:
                 return dict(sorted(pairs.items()))
         raise self._create_order_error(column)
 
-    def _confirms_pairs(self, column: Column, pairs: Pairs) -> bool:
+    def _confirms_pairs(self, column: KeyColumn, pairs: Pairs) -> bool:
         keys = [column.keys[row_index] for row_index in pairs.values()]
         if column.has_official_ids:
             # Subtask B's tweets also have IDs in their own languages, which cannot be compared.
@@ -189,7 +189,7 @@ class RowMatcher:
             return True
         return self._confirms_categories(column.name, keys, pairs)
 
-    def _confirms_tweets(self, column: Column, pairs: Pairs) -> bool:
+    def _confirms_tweets(self, column: KeyColumn, pairs: Pairs) -> bool:
         """Return whether no row holds another document's tweet, allowing for cleaned text."""
         tweets = list(map(_normalize_tweet, self._list_field("tweet")))
         texts = list(map(_normalize_tweet, column.texts))

@@ -2,8 +2,7 @@ include: _likelihood.yml
 class: !function afrisenti_tasks.GenerationTask
 output_type: generate_until
 generation_kwargs:
-  until: []  # the class chooses the stop strings and the token limit
-  do_sample: false
+  until: []  # the class chooses the stop strings and the token limit, and decodes greedily
 metric_list:
   - metric: weighted_f1
     aggregation: !function afrisenti_tasks.benchmark.metrics.score_weighted_f1

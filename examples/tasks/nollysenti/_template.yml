@@ -1,5 +1,6 @@
 # NollySenti (Shode et al. 2023, CC BY 4.0): reviews of Nollywood films, labelled by sentiment.
 class: !function afrisenti_tasks.LikelihoodTask
+afrisenti_dataset: NollySenti
 dataset_path: csv
 test_split: test
 validation_split: dev

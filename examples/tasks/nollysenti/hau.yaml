@@ -7,4 +7,4 @@ dataset_kwargs:
     dev: https://raw.githubusercontent.com/IyanuSh/NollySenti/f21934877befb165f90c07127c7f68d27c1a62fe/data/ha/dev.tsv
     test: https://raw.githubusercontent.com/IyanuSh/NollySenti/f21934877befb165f90c07127c7f68d27c1a62fe/data/ha/test.tsv
 doc_to_text: "Review: {{ha_review}}\nSentiment:"
-metadata: {afrisenti_dataset: NollySenti, afrisenti_language: Hausa}
+afrisenti_language: Hausa

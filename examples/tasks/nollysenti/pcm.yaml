@@ -7,4 +7,4 @@ dataset_kwargs:
     dev: https://raw.githubusercontent.com/IyanuSh/NollySenti/f21934877befb165f90c07127c7f68d27c1a62fe/data/pcm/dev.tsv
     test: https://raw.githubusercontent.com/IyanuSh/NollySenti/f21934877befb165f90c07127c7f68d27c1a62fe/data/pcm/test.tsv
 doc_to_text: "Review: {{pcm_review}}\nSentiment:"
-metadata: {afrisenti_dataset: NollySenti, afrisenti_language: Nigerian Pidgin}
+afrisenti_language: Nigerian Pidgin

@@ -1,5 +1,6 @@
 # SIB-200 (Adelani et al. 2024, CC BY-SA 4.0): sentences from FLORES-200, labelled by topic.
 class: !function afrisenti_tasks.LikelihoodTask
+afrisenti_dataset: SIB-200
 dataset_path: csv
 test_split: test
 validation_split: dev

@@ -6,4 +6,4 @@ dataset_kwargs:
     train: https://raw.githubusercontent.com/dadelani/sib-200/efad32e0fc601cfbfdf5ca80672f29697f6f401f/data/annotated/amh_Ethi/train.tsv
     dev: https://raw.githubusercontent.com/dadelani/sib-200/efad32e0fc601cfbfdf5ca80672f29697f6f401f/data/annotated/amh_Ethi/dev.tsv
     test: https://raw.githubusercontent.com/dadelani/sib-200/efad32e0fc601cfbfdf5ca80672f29697f6f401f/data/annotated/amh_Ethi/test.tsv
-metadata: {afrisenti_dataset: SIB-200, afrisenti_language: Amharic}
+afrisenti_language: Amharic

@@ -6,4 +6,4 @@ dataset_kwargs:
     train: https://raw.githubusercontent.com/dadelani/sib-200/efad32e0fc601cfbfdf5ca80672f29697f6f401f/data/annotated/zul_Latn/train.tsv
     dev: https://raw.githubusercontent.com/dadelani/sib-200/efad32e0fc601cfbfdf5ca80672f29697f6f401f/data/annotated/zul_Latn/dev.tsv
     test: https://raw.githubusercontent.com/dadelani/sib-200/efad32e0fc601cfbfdf5ca80672f29697f6f401f/data/annotated/zul_Latn/test.tsv
-metadata: {afrisenti_dataset: SIB-200, afrisenti_language: Zulu}
+afrisenti_language: Zulu
