@@ -1,5 +1,6 @@
 """The request that this plugin's tasks send to a backend."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,3 +42,10 @@ def route_requests(
         next(plugin_results if isinstance(request, ClassificationRequest) else other_results)
         for request in requests
     ]
+
+
+def name_generation_task(task_name: str) -> str:
+    """Return the `gen` counterpart of a task, for an error message."""
+    if match := re.fullmatch(r"afrisenti_(?:gen_)?([a-z]{3}|subtask_b|custom)", task_name):
+        return f"afrisenti_gen_{match[1]}"
+    return "the task with the class afrisenti_tasks.GenerationTask"

@@ -26,7 +26,7 @@ from afrisenti_tasks.backends.api.failures import ContentFilterError
 from afrisenti_tasks.backends.api.generation import TextGenerator
 from afrisenti_tasks.backends.api.keys import create_key_headers, is_loopback, select_api_key
 from afrisenti_tasks.backends.api.negotiation import NegotiatingClient
-from afrisenti_tasks.backends.api.prompts import Prompt, decode_prompt, send_prompt
+from afrisenti_tasks.backends.api.prompts import APIPrompt, decode_prompt, send_prompt
 from afrisenti_tasks.backends.api.responses import parse_choice
 from afrisenti_tasks.backends.request import ClassificationRequest
 from afrisenti_tasks.errors import AfriSentiError, GenerationRequiredError
@@ -81,7 +81,7 @@ class Endpoint:
         self.client.process_items(process_group, list(groups.values()), serial_count=1)
         return [results[id(request)] for request in requests]
 
-    async def _request_likelihood(self, continuation: str, context: Prompt) -> _Likelihood:
+    async def _request_likelihood(self, continuation: str, context: APIPrompt) -> _Likelihood:
         payload, parse_likelihood = self._create_likelihood_query(str(context), continuation)
 
         def parse_body(body: Any) -> _Likelihood:
@@ -115,7 +115,7 @@ class Endpoint:
         key_headers = create_key_headers(url, key) if self._api_key_env or not is_custom else {}
         return dict(backend.header if is_custom else {}) | key_headers
 
-    def _create_generation_payload(self, prompt: Prompt, arguments: dict[str, Any]) -> Payload:
+    def _create_generation_payload(self, prompt: APIPrompt, arguments: dict[str, Any]) -> Payload:
         backend = self.backend
         is_tokenized = backend.tokenized_requests and not self.is_chat
         payload: Payload = backend._create_payload(
@@ -165,7 +165,7 @@ class _GGUFEndpoint(Endpoint):
         concurrency = int(settings.get("parallel") or 1)
         return NegotiatingClient(ClientConfig(url, headers, concurrency, timeout=timeout))
 
-    def _create_generation_payload(self, prompt: Prompt, arguments: dict[str, Any]) -> Payload:
+    def _create_generation_payload(self, prompt: APIPrompt, arguments: dict[str, Any]) -> Payload:
         arguments.pop("do_sample", None)
         return {
             **({"model": self.backend.model} if vars(self.backend).get("model") else {}),

@@ -86,7 +86,7 @@ class GenerationTask(ClassificationTask):
         self.predictions, self._truncated_ids = {}, set()
         for request in self.instances:
             response, document_id = request.resps[0] or "", request.doc["id"]
-            if getattr(response, "truncated", False):
+            if getattr(request.resps[0], "truncated", False):
                 self._truncated_ids.add(document_id)
             self.predictions[document_id] = prediction = self._extract_label(request.resps[0])
             request.arguments = (request.args[0], logged_settings)

@@ -1,6 +1,5 @@
 """Rendering of a protocol's turns as the prompt that a backend receives."""
 
-import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -43,7 +42,7 @@ class PromptRenderer:
     protocol: EvaluationProtocol
     settings: ChatSettings
     ends_at_answer: bool
-    task_name: str
+    generation_task_name: str
 
     def __post_init__(self) -> None:
         template = self.settings.template
@@ -125,13 +124,6 @@ class PromptRenderer:
         return generation_header[shared_length:], answer_header[
             shared_length:
         ] + self.settings.implicit_block
-
-    @property
-    def generation_task_name(self) -> str:
-        """The `gen` counterpart of the task, for error messages."""
-        if match := re.fullmatch(r"afrisenti_(?:gen_)?([a-z]{3}|subtask_b|custom)", self.task_name):
-            return f"afrisenti_gen_{match[1]}"
-        return "the task with the class afrisenti_tasks.GenerationTask"
 
     def _select_thinking_mode(self) -> AbstractContextManager[Any]:
         template = self.settings.template

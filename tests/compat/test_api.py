@@ -250,6 +250,7 @@ def test_output_limit_error_ends_one_response(backend):
     with serve_responses(create_error(400, message), create_chat_body("neutral")) as server:
         results = evaluate_backend(server, backend, limit=2)
     assert sorted(get_predictions(results)) == ["neutral", "unparsed"]
+    assert get_metric(results, "truncated") == 0.5
 
 
 @pytest.mark.parametrize(

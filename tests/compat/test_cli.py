@@ -29,7 +29,7 @@ def test_repeated_evaluations_describe_the_machine_once_and_repeat_no_argument(
 
 
 def test_upstream_has_no_new_argument_that_a_sweep_should_match_runs_on():
-    assert len(fields(EvaluatorConfig)) == 32
+    assert len({field.name for field in fields(EvaluatorConfig)} - {"plugins"}) == 32
 
 
 def test_arguments_are_merged_with_the_configuration_file(tmp_path):

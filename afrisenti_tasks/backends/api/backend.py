@@ -23,7 +23,7 @@ from afrisenti_tasks.backends.api.generation import TextGenerator
 from afrisenti_tasks.backends.api.keys import create_key_headers, select_api_key
 from afrisenti_tasks.backends.api.likelihood import LabelScorer
 from afrisenti_tasks.backends.api.negotiation import DISABLE_REASONING, NegotiatingClient
-from afrisenti_tasks.backends.api.prompts import Prompt, decode_prompt, list_texts
+from afrisenti_tasks.backends.api.prompts import APIPrompt, decode_prompt, list_texts
 from afrisenti_tasks.backends.request import ClassificationRequest, route_requests
 from afrisenti_tasks.benchmark.signature import compute_short_hash
 from afrisenti_tasks.errors import AfriSentiError
@@ -180,7 +180,7 @@ class AfriSentiAPI(LocalCompletionsAPI):
         """Return the body of another task's likelihood request, which lm-eval sends itself."""
         return dict(super()._create_payload(*arguments, **options)) | self._extra_body
 
-    def _create_generation_payload(self, prompt: Prompt, arguments: dict[str, Any]) -> Payload:
+    def _create_generation_payload(self, prompt: APIPrompt, arguments: dict[str, Any]) -> Payload:
         validate_no_credentials("--gen_kwargs", arguments)
         backend_class = LocalChatCompletion if self.is_chat else LocalCompletionsAPI
         payload: Payload = backend_class._create_payload(
@@ -193,7 +193,7 @@ class AfriSentiAPI(LocalCompletionsAPI):
         )
         return payload
 
-    def _create_top_list_payload(self, prompt: Prompt, prefix: str, token_limit: int) -> Payload:
+    def _create_top_list_payload(self, prompt: APIPrompt, prefix: str, token_limit: int) -> Payload:
         payload = {"model": self.model, "max_tokens": token_limit, "temperature": 0}
         if isinstance(prompt, str):
             # A trailing space belongs to the label's first token.

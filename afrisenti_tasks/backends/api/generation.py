@@ -20,7 +20,7 @@ from afrisenti_tasks.backends.api.failures import (
 )
 from afrisenti_tasks.backends.api.prompts import (
     PROBE_TEXT,
-    Prompt,
+    APIPrompt,
     create_prompt,
     decode_prompt,
     send_prompt,
@@ -43,7 +43,7 @@ class TextGenerator:
     """
 
     client: APIClient
-    create_payload: Callable[[Prompt, dict[str, Any]], Payload]
+    create_payload: Callable[[APIPrompt, dict[str, Any]], Payload]
     is_chat: bool
     requires_token_limit: bool
 
@@ -64,7 +64,7 @@ class TextGenerator:
     def validate_prompts(self, requests: Sequence[Instance]) -> None:
         """Raise `AfriSentiError` if the server would shorten the prompt of one of `requests`."""
 
-        async def count_tokens(arguments: dict[str, Any], prompt: Prompt) -> int | None:
+        async def count_tokens(arguments: dict[str, Any], prompt: APIPrompt) -> int | None:
             with suppress(RejectedRequestError):  # such a server also rejects a long prompt
                 return await self._send_probe(prompt, arguments | {"max_gen_toks": 1})
             return None
@@ -98,13 +98,13 @@ class TextGenerator:
         self.client.process_items(process_request, indices)
         return [responses[index] for index in range(len(requests))]
 
-    async def _send_probe(self, prompt: Prompt, arguments: dict[str, Any]) -> int | None:
+    async def _send_probe(self, prompt: APIPrompt, arguments: dict[str, Any]) -> int | None:
         payload = self.create_payload(prompt, copy.deepcopy(arguments))
         for name in ("seed", "stop", "temperature"):
             payload.pop(name, None)
         return (await self.client.post(payload, parse_usage)).prompt_tokens
 
-    async def _generate_text(self, request: Instance, prompt: Prompt) -> GeneratedText:
+    async def _generate_text(self, request: Instance, prompt: APIPrompt) -> GeneratedText:
         """If the server rejects a default token limit, omit it where possible, then halve it."""
         arguments = copy.deepcopy(request.args[1])
         token_limit = int(arguments.get("max_gen_toks", _DEFAULT_TOKEN_LIMIT))

@@ -27,12 +27,12 @@ from afrisenti_tasks.backends.api.logprobs import (
 )
 from afrisenti_tasks.backends.api.prompts import (
     PROBE_TEXT,
-    Prompt,
+    APIPrompt,
     create_prompt,
     decode_prompt,
     send_prompt,
 )
-from afrisenti_tasks.backends.request import ClassificationRequest
+from afrisenti_tasks.backends.request import ClassificationRequest, name_generation_task
 from afrisenti_tasks.errors import GenerationRequiredError
 
 MAX_PREFIX_REQUESTS = 8  # per tweet
@@ -50,7 +50,7 @@ class LabelScorer:
     def __init__(
         self,
         client: APIClient,
-        create_payload: Callable[[Prompt, str, int], Payload],
+        create_payload: Callable[[APIPrompt, str, int], Payload],
         is_chat: bool,
     ) -> None:
         self._client, self._create_payload, self._is_chat = client, create_payload, is_chat
@@ -133,7 +133,9 @@ class LabelScorer:
                 break
         return tree.compute_log_likelihoods(), tree.find_deciding_prefix() is not None
 
-    async def _request_answer(self, token_limit: int, task_name: str, prompt: Prompt) -> TokenTrace:
+    async def _request_answer(
+        self, token_limit: int, task_name: str, prompt: APIPrompt
+    ) -> TokenTrace:
         def parse_body(body: Any) -> TokenTrace:
             try:
                 trace = parse_token_trace(body)
@@ -168,7 +170,7 @@ class LabelScorer:
         self,
         tree: LabelTree,
         prefix: Prefix,
-        prompt: Prompt,
+        prompt: APIPrompt,
         token_limit: int,
         prompt_token_count: int | None,
     ) -> bool:
@@ -197,8 +199,7 @@ class LabelScorer:
 
 
 def _format_task_hint(task_name: str) -> str:
-    generation_task_name = task_name.replace("afrisenti_", "afrisenti_gen_", 1)
-    return f"To score generated answers, use --tasks {generation_task_name}."
+    return f"To score generated answers, run {name_generation_task(task_name)}."
 
 
 def _estimate_token_count(spellings: Iterable[str]) -> int:

@@ -19,14 +19,14 @@ from afrisenti_tasks.errors import AfriSentiError
 
 logger = logging.getLogger("lm_eval.afrisenti")
 
-Prompt = str | list[dict[str, str]]
+APIPrompt = str | list[dict[str, str]]
 _Result = TypeVar("_Result")
 
 PROBE_TEXT = "Write a random word."  # no model is certain of the response
 _MIN_CONTEXT_LENGTH = 512  # in tokens, so a prompt with fewer bytes fits every server
 
 
-def decode_prompt(context: Any, is_chat: bool) -> Prompt:
+def decode_prompt(context: Any, is_chat: bool) -> APIPrompt:
     """Return `context`, the first argument of an lm-eval request, as messages or as text."""
     if is_chat and isinstance(context, str):
         raise AfriSentiError(
@@ -37,20 +37,20 @@ def decode_prompt(context: Any, is_chat: bool) -> Prompt:
             "A completions endpoint expects text, got chat messages. With --apply_chat_template, "
             "add tokenizer_backend=huggingface,tokenizer=<model name> to --model_args."
         )
-    prompt: Prompt = json.loads(context.prompt) if isinstance(context, JsonChatStr) else context
+    prompt: APIPrompt = json.loads(context.prompt) if isinstance(context, JsonChatStr) else context
     return prompt
 
 
-def create_prompt(text: str, is_chat: bool) -> Prompt:
+def create_prompt(text: str, is_chat: bool) -> APIPrompt:
     return [{"role": "user", "content": text}] if is_chat else text
 
 
-def list_texts(prompt: Prompt) -> list[str]:
+def list_texts(prompt: APIPrompt) -> list[str]:
     return [prompt] if isinstance(prompt, str) else [turn["content"] for turn in prompt]
 
 
 async def send_prompt(
-    send: Callable[[Prompt], Awaitable[_Result]], prompt: Prompt, request: Instance
+    send: Callable[[APIPrompt], Awaitable[_Result]], prompt: APIPrompt, request: Instance
 ) -> _Result:
     """Await `send(prompt)`. Raise `ContentFilterError` if only the document's text is rejected."""
     try:
@@ -68,7 +68,7 @@ async def send_prompt(
 
 
 async def validate_prompts_fit(
-    count_tokens: Callable[[Prompt], Awaitable[int | None]], prompts: Sequence[Prompt]
+    count_tokens: Callable[[APIPrompt], Awaitable[int | None]], prompts: Sequence[APIPrompt]
 ) -> None:
     """Raise `TokenLimitError` if the server would shorten one of a task's `prompts` silently.
 
@@ -76,7 +76,7 @@ async def validate_prompts_fit(
     they report does not grow when words are added to that message.
     """
 
-    async def can_grow(prompt: Prompt, word_count: int) -> bool:
+    async def can_grow(prompt: APIPrompt, word_count: int) -> bool:
         texts = list_texts(prompt)
         index = int(not isinstance(prompt, str) and prompt[0]["role"] == "system")
         texts[index] += " 7" * word_count
@@ -105,11 +105,11 @@ async def validate_prompts_fit(
         )
 
 
-def _replace_texts(prompt: Prompt, texts: list[str]) -> Prompt:
+def _replace_texts(prompt: APIPrompt, texts: list[str]) -> APIPrompt:
     if isinstance(prompt, str):
         return texts[0]
     return [turn | {"content": text} for turn, text in zip(prompt, texts, strict=True)]
 
 
-def _count_bytes(prompt: Prompt) -> int:
+def _count_bytes(prompt: APIPrompt) -> int:
     return len("".join(list_texts(prompt)).encode())
