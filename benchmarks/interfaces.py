@@ -1,7 +1,8 @@
 """Time every feature through every interface, at three input sizes.
 
 The models are one-layer miniatures with a real tokenizer, so the times measure the overhead around
-a model. For a short run, pass `--sizes full --limit 20`.
+a model. For a short run, pass `--sizes full --limit 20`. With `--baseline`, each `lm_eval` command
+also runs in another checkout, and the ratio is printed.
 """
 
 import argparse
@@ -42,6 +43,7 @@ lm_eval.simple_evaluate(**json.loads(sys.argv[1]))
 FEATURES = {
     "tasks": {"model": "dummy", "num_fewshot": 6},
     "hf-fast": {"model": "hf-fast", "model_args": "pretrained=causal"},
+    "7-shot": {"model": "hf-fast", "model_args": "pretrained=causal", "num_fewshot": 7},
     "generation": {
         "model": "hf-fast",
         "model_args": "pretrained=causal",
@@ -52,18 +54,19 @@ FEATURES = {
 }
 
 
-def time_program(title, program, *arguments):
+def time_program(title, program, *arguments, environment=None):
     """Run `program` in a new process. With a `title`, print its duration and peak memory."""
     with tempfile.TemporaryFile() as log_file:
         start_time = time.perf_counter()
         command = [Path(sys.executable).with_name(program), *arguments]
-        process = subprocess.Popen(command, stdout=log_file, stderr=log_file)
+        process = subprocess.Popen(command, stdout=log_file, stderr=log_file, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start_time
         log_file.seek(0)
         assert status == 0, log_file.read()[-2000:].decode(errors="replace")
     if title:
         print(f"{title}: {seconds:.1f} s, {usage.ru_maxrss / 1024:.0f} MB", flush=True)
+    return seconds
 
 
 @cache
@@ -91,16 +94,25 @@ def build_evaluation_arguments(feature, size, limit):
         selection = {"tasks": [f"{prefix}_all"]} | ({"limit": limit} if limit else {})
     else:
         selection = {"tasks": [f"{prefix}_hau"], "limit": 1}
+    if feature == "generation":  # the model's weights are random
+        selection["metadata"] = selection.get("metadata", {}) | {"afrisenti_allow_unparsed": True}
     return FEATURES[feature] | selection
 
 
-def time_lm_eval_command(feature, size, limit, title=""):
+def time_lm_eval_command(feature, size, limit, title="", baseline=None):
     """Run `feature` through `lm_eval`, and save the run in the directory `<feature>-<size>`."""
     arguments = build_evaluation_arguments(feature, size, limit)
     arguments["tasks"] = arguments["tasks"][0]
     arguments["metadata"] = json.dumps(arguments.get("metadata", {}))
     flags = [f"--{name}={value}" for name, value in arguments.items()]
-    time_program(title, "lm_eval", *flags, "--log_samples", f"--output_path={feature}-{size}")
+    command = ["lm_eval", *flags, "--log_samples"]
+    seconds = time_program(title, *command, f"--output_path={feature}-{size}")
+    if baseline:
+        search_path = os.pathsep.join([str(baseline), str(baseline / "startup")])
+        environment = os.environ | {"PYTHONPATH": search_path}
+        command.append("--output_path=baseline")
+        baseline_seconds = time_program(f"{title}, baseline", *command, environment=environment)
+        print(f"{title}: {baseline_seconds / seconds:.2f} times as fast as the baseline")
 
 
 def time_afrisenti_commands(size, limit):
@@ -126,6 +138,7 @@ def main():
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--interfaces", nargs="+", choices=INTERFACES, default=INTERFACES)
     parser.add_argument("--limit", type=int, help="maximum number of test tweets per language")
+    parser.add_argument("--baseline", type=Path, help="absolute path of another checkout")
     options = parser.parse_args()
     if set(options.features) - {"tasks", "n-grams"}:
         time_program("", "python", "-c", SAVE_MODELS_SCRIPT)
@@ -137,7 +150,8 @@ def main():
     for size in options.sizes:
         for feature in options.features:
             if "lm_eval" in options.interfaces:
-                time_lm_eval_command(feature, size, options.limit, f"lm_eval, {feature}, {size}")
+                title = f"lm_eval, {feature}, {size}"
+                time_lm_eval_command(feature, size, options.limit, title, options.baseline)
             if "python" in options.interfaces:
                 encoded = json.dumps(build_evaluation_arguments(feature, size, options.limit))
                 time_program(f"python, {feature}, {size}", "python", "-c", EVALUATE_SCRIPT, encoded)

@@ -149,7 +149,7 @@ def test_label_with_low_probability_is_predicted(top_lists):
 def test_server_without_logprobs_raises_error_after_one_request(response):
     with (
         serve_responses(response, scripts_probes=True) as server,
-        pytest.raises(GenerationRequiredError, match="--tasks afrisenti_gen_hau"),
+        pytest.raises(GenerationRequiredError, match="run afrisenti_gen_hau"),
     ):
         evaluate_api(server, limit=20, arguments={"num_concurrent": 8})
     assert len(server.payloads) == 1

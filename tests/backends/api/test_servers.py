@@ -189,7 +189,7 @@ def test_unreported_part_of_character_raises_error_only_if_label_word_has_it(tmp
     alternatives = {token: -0.5, "búburú": -2, "negative": -2}
     with serve_responses(create_token_body(token, -0.5, alternatives)) as server:
         assert get_predictions(evaluate_api(server)) == ["negative"]
-        with pytest.raises(GenerationRequiredError, match="--tasks afrisenti_gen_hau"):
+        with pytest.raises(GenerationRequiredError, match="run afrisenti_gen_hau"):
             evaluate_api(server, options=write_label_prompt(tmp_path, YORUBA_WORDS))
 
 
