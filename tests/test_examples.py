@@ -40,7 +40,7 @@ def test_the_python_example_prints_the_score_that_plain_transformers_gives(tmp_p
     predictions = list(predict_with_transformers(document["tweet"] for document in documents))
     expected = f1_score([doc["label"] for doc in documents], predictions, average="weighted")
     assert result.stdout.startswith(f"weighted F1: {expected:.3f} +/- ")
-    assert re.search(r"^v:3\|data:file#\w{8}\|split:custom\|", result.stdout, re.MULTILINE)
+    assert re.search(r"^v:4\|data:file#\w{8}\|split:custom\|", result.stdout, re.MULTILINE)
 
 
 def test_the_text_prompt_example():
