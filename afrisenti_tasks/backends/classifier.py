@@ -53,7 +53,7 @@ class ClassifierLM(LM):
     """An lm-eval backend for trained classifiers and ensembles of them."""
 
     caches_results = True  # by checkpoint and tweet, for ensembles to reuse
-    fingerprinted_arguments = ("pretrained", "peft", *TRACKS)
+    fingerprinted_arguments = ("name", "pretrained", "peft", *TRACKS)
 
     def __init__(self, **model_arguments: Any) -> None:
         super().__init__()

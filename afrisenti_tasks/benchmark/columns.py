@@ -181,10 +181,9 @@ class LabelParser:
         cause = f"unknown label {_format_value_list(unknown_rows)}"
         raise AfriSentiError(
             f"{table.format_location(row_index)}: {cause if first_key else 'the label is empty'}. "
-            f"Expected one of {', '.join(self._labels)}, or a key of --label-map "
-            f'(afrisenti_label_map in --metadata), which is JSON such as {{"<value>": '
-            f'"{self._labels[0]}", "<value to ignore>": null}}. For a custom file, --labels '
-            "(afrisenti_labels) sets other labels."
+            f"Expected one of {', '.join(self._labels)}. For a custom file, list its labels with "
+            "--labels (afrisenti_labels in --metadata). To translate or ignore values, pass "
+            f'--label-map (afrisenti_label_map), such as {{"1": "{self._labels[0]}", "x": null}}.'
         )
 
 

@@ -25,8 +25,6 @@ def evaluate_loaded_model(model: Any, tokenizer: Any, **call: Any) -> Any:
     manager = TaskManager(include_path=paths, include_defaults=False)
     if not (tasks := call["tasks"]) or not set(tasks) <= set(manager.all_tasks):
         raise AfriSentiError(f"tasks must be afrisenti tasks or in include_path, got {tasks}.")
-    if (limit := call.get("limit")) is not None and limit <= 0:
-        raise AfriSentiError(f"limit must be above 0, got {limit}.")
     with (
         patch.multiple(evaluator, add_env_info=Mock(), get_git_commit_hash=lambda: None),
         patch.dict(os.environ, LOCAL_RANK="0"),
