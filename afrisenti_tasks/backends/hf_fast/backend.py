@@ -114,7 +114,7 @@ class FastHFLM(HFLM):
             while len(results) < len(requests):
                 pending = {i: request for i, request in enumerate(requests) if i not in results}
                 try:
-                    with self._configure_inference():
+                    with self._configure_inference(request_type == "generate_until"):
                         for index, result in iter_results(pending):
                             results[index] = result
                             self.cache_hook.add_partial(request_type, requests[index].args, result)
@@ -273,13 +273,13 @@ class FastHFLM(HFLM):
             self.batch_size_per_gpu = original_batch_size
 
     @contextmanager
-    def _configure_inference(self) -> Iterator[None]:
+    def _configure_inference(self, is_decoding: bool = False) -> Iterator[None]:
         dtype = self.mixed_precision_dtype
         with (
             torch.no_grad(),
             loading.use_evaluation_mode(self.model),
             torch.autocast(self.device.type, dtype=dtype, enabled=dtype is not None),
-            hardware.select_decoding_mode(self.device),
+            hardware.select_decoding_mode(self.device) if is_decoding else nullcontext(),
             hardware.select_matmul_mode(self.model) if self._is_causal else nullcontext(),
         ):
             yield

@@ -20,7 +20,8 @@ class _PendingScores:
         targets = np.concatenate([query.branches.target_tokens for query in self._queries])
         rows, tokens = copy_to_device(np.stack([row_indices, targets]), logits.device)
         log_probabilities = logits.log_softmax(dim=-1)[rows, tokens]
-        scores = torch.stack([log_probabilities, logits.argmax(dim=-1)[rows] == tokens])
+        is_greedy = logits.amax(dim=-1)[rows] == logits[rows, tokens]  # `argmax` is far slower
+        scores = torch.stack([log_probabilities, is_greedy])
         self._scores = scores.to("cpu", non_blocking=scores.is_cuda)
         self._copy_event = (
             torch.cuda.current_stream(scores.device).record_event() if scores.is_cuda else None

@@ -71,9 +71,12 @@ def _encode_sorted_texts(
     Only the first text is tokenized completely. The others are tokenized from shortly before the
     end of the common prefix, and are joined to the first where their tokens overlap with it.
     """
-    start = ilen(longest_common_prefix([texts[0], texts[-1]])) - _OVERLAP_CHARACTER_COUNT
-    if start < _OVERLAP_CHARACTER_COUNT or len(texts) < 3:
-        return encode(texts)
+    if not (start := _find_tail_start(texts)):
+        # Where one task's prompts end and another's begin, one of the halves has a prefix.
+        halves = texts[: len(texts) // 2], texts[len(texts) // 2 :]
+        if not any(map(_find_tail_start, halves)):
+            return encode(texts)
+        return [tokens for half in halves for tokens in _encode_sorted_texts(encode, half)]
     complete, *tails = encode([texts[0], *(text[start:] for text in texts)])
     # The first tokens of a tail can be wrong, because it starts at an arbitrary character.
     correct_count = count_shared_tokens(complete[::-1], tails[0][::-1])
@@ -81,6 +84,14 @@ def _encode_sorted_texts(
     if any(count_shared_tokens(t, tails[0]) < join_index + _OVERLAP_TOKEN_COUNT for t in tails):
         return encode(texts)
     return [np.concatenate([head, tail[join_index:]]) for tail in tails]
+
+
+def _find_tail_start(texts: list[str]) -> int:
+    """Return how many first characters all sorted `texts` can skip, or 0 if that saves little."""
+    if len(texts) < 3:
+        return 0
+    start = ilen(longest_common_prefix([texts[0], texts[-1]])) - _OVERLAP_CHARACTER_COUNT
+    return start if start >= _OVERLAP_CHARACTER_COUNT else 0
 
 
 class QueryEncoder:
