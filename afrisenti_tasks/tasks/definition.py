@@ -123,7 +123,7 @@ def _load_file_data(config: Any, options: TaskOptions) -> _Data:
 
 def _load_split_data(config: Any, options: TaskOptions, track: str, dataset: Any) -> _Data:
     """Load a split of the official `track` or, if that is `custom`, of `dataset`."""
-    unused_options = {"file": options.file, "labels": options.columns.labels}
+    unused_options: dict[str, object] = {"file": options.file, "labels": options.columns.labels}
     if track != CUSTOM:
         unused_options |= {"dataset": options.dataset, "language": options.language != CUSTOM}
     if names := [OPTION_PREFIX + name for name, value in unused_options.items() if value]:

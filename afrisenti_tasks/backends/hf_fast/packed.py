@@ -61,7 +61,7 @@ class _PrefixTree:
         self.tokens.append(sequence[shared_count:])
         self.token_count += new_count
         self._last_sequence, self._last_slots = sequence, slots
-        return slots
+        return np.asarray(slots)
 
 
 class PackedEngine(CausalEngine):

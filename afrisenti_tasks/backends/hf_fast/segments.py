@@ -100,7 +100,7 @@ def _pad_slots(
 ) -> IntArray:
     """Return the runs of `slots` at `starts` as rows, each padded by repeating its last slot."""
     steps = np.minimum(np.arange(lengths.max() + reserved_count), lengths[:, None] - 1)
-    return slots[starts[:, None] + steps]
+    return np.asarray(slots[starts[:, None] + steps])
 
 
 class Segments(SequenceAttention):

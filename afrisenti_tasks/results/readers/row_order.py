@@ -6,7 +6,7 @@ Every other column that carries information about the documents must then agree 
 
 import json
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -156,7 +156,7 @@ class RowMatcher:
             for other in self.columns
             if other.name in _GOLD_COLUMN_NAMES or Counter(other.keys) == Counter(labels)
         ]
-        normalizers = (str, _normalize_tweet, _extract_letters)
+        normalizers: list[Callable[[str], str]] = [str, _normalize_tweet, _extract_letters]
         no_keys = ([""] * len(self.predictions), [""] * len(labels))
         for normalize, (keys, expected_keys) in product(normalizers, [*gold_keys, no_keys]):
             groups = _group_indices(map(normalize, self._list_field("tweet")), expected_keys, pairs)
