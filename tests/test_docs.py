@@ -85,8 +85,12 @@ def test_a_code_block_prints_the_expected_output(official_data, workspace, block
 
 def find_calls(program):
     """Yield the arguments of each call of `program` in a shell block."""
+    variables = dict(re.findall(r"(?m)^(\w+)='(.*)'$", "".join(block.code for block in BLOCKS)))
     for block in BLOCKS:
-        for line in block.code.replace("\\\n", "").splitlines():
+        code = block.code.replace("\\\n", "")
+        for name, value in variables.items():
+            code = code.replace(f'"${name}"', shlex.quote(value)).replace(f"${name}", value)
+        for line in code.splitlines():
             if block.language == "sh" and program in (words := shlex.split(line, comments=True)):
                 yield words[words.index(program) + 1 :]
 

@@ -111,7 +111,7 @@ def test_case_file_is_read(name, options, expected):
         ("custom_review_heading.tsv", "'ha_review', 'sentiment'.*afrisenti_text_column"),
         ("custom_semicolon_headings.csv", "'Clean_tweets', 'Labels'.*--text-column"),
         ("custom_signed_codes.csv", "line 2: unknown label '1', '0', '-1'.*afrisenti_label_map"),
-        ("custom_mixed_label.csv", "line 3: unknown label 'mixed'.*null.*--labels"),
+        ("custom_mixed_label.csv", "line 3: unknown label 'mixed'.*--labels.*null"),
         ("custom_no_header.txt", "no header, give the position of each column"),
         ("nested.jsonl", "line 1: expected text, got the dict"),
     ],

@@ -122,7 +122,7 @@ def test_include_path_works_with_and_without_the_hook(environment, no_hook):
         "--metadata", json.dumps({"afrisenti_file": str(SAMPLE)}),
         AFRISENTI_NO_HOOK=no_hook,
     )  # fmt: skip
-    assert "|afrisenti_custom|      3|" in result.stdout
+    assert "|afrisenti_custom|      4|" in result.stdout
     assert "overrides" not in result.stderr
 
 
