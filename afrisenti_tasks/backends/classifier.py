@@ -53,7 +53,7 @@ class ClassifierLM(LM):
     """An lm-eval backend for trained classifiers and ensembles of them."""
 
     caches_results = True  # by checkpoint and tweet, for ensembles to reuse
-    fingerprinted_arguments = ("name", "pretrained", "peft", *TRACKS)
+    fingerprinted_arguments = ("name", "pretrained", "peft", "language_adapter", *TRACKS)
 
     def __init__(self, **model_arguments: Any) -> None:
         super().__init__()
@@ -129,6 +129,7 @@ class ClassifierLM(LM):
         checkpoints = [open_checkpoint(name, self._system.options) for name in names]
         columns = {}
         for name, checkpoint in zip(names, checkpoints, strict=True):
+            checkpoint.validate_track(task.track)
             validate_not_refitted(name, checkpoint, task)
             columns[name] = self._find_columns(name, checkpoint.labels, task.labels)
         tweets = list(dict.fromkeys(document["tweet"] for document in documents))

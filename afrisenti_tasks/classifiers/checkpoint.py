@@ -22,7 +22,7 @@ class Checkpoint(ABC):
         fingerprint: A digest of the file contents and the options that determine the scores.
         dedicated_tracks: The tracks that have a separate model. For all other tracks, the scores
             depend only on the tweet.
-        used_options: Which of the options `labels`, `peft` and `revision` can affect it.
+        used_options: Which of `labels`, `peft`, `language_adapter` and `revision` can affect it.
     """
 
     repository: Repository
@@ -43,6 +43,9 @@ class Checkpoint(ABC):
         `track` is one of `dedicated_tracks`, or `None` for any other track. `on_progress` receives
         the number of tweets in each finished batch.
         """
+
+    def validate_track(self, track: str) -> None:  # noqa: B027
+        """Raise `AfriSentiError` if the checkpoint lacks a part that it needs for `track`."""
 
     def read_text_hashes(self) -> TextHashes | None:
         """Return the record of the labelled texts that training used, if there is one."""

@@ -1,12 +1,13 @@
 """Inference with a transformers sequence classifier."""
 
+import logging
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
 from transformers import AutoConfig
 
+from afrisenti_tasks.benchmark.languages import CUSTOM, LANGUAGE_PLACEHOLDER, TRACKS
 from afrisenti_tasks.benchmark.metrics import Scores
 from afrisenti_tasks.benchmark.signature import compute_digest
 from afrisenti_tasks.classifiers.batches import iter_encoder_batches
@@ -21,11 +22,16 @@ from afrisenti_tasks.classifiers.labels import (
     parse_labels_argument,
     resolve_output_labels,
 )
+from afrisenti_tasks.classifiers.language_adapter import LanguageAdapter, resolve_adapter_directory
 from afrisenti_tasks.classifiers.loading import LoadingOptions, translate_load_errors
 from afrisenti_tasks.classifiers.pretrained import get_max_input_length
-from afrisenti_tasks.classifiers.recipe_file import RECIPE_FILE, read_recipe_file
+from afrisenti_tasks.classifiers.recipe_file import RECIPE_FILE, RecipeFile, read_recipe_file
 from afrisenti_tasks.classifiers.repository import CONFIG_FILE, Repository
+from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.utils.fingerprints import compute_files_fingerprint
 from afrisenti_tasks.utils.hardware import resolve_device, select_matmul_mode
+
+logger = logging.getLogger("lm_eval.afrisenti")
 
 
 class EncoderClassifier(Checkpoint):
@@ -37,13 +43,23 @@ class EncoderClassifier(Checkpoint):
         argument = parse_labels_argument(options.labels) if options.labels else []
         with translate_load_errors(self.repository.name):
             self._base = find_adapter_base(self.repository, name if options.peft else None)
+            recipe_path = self.repository.find_file(RECIPE_FILE)
+            self._recipe_file = read_recipe_file(recipe_path.parent) if recipe_path else None
             self._output_labels = self._read_output_labels(argument)
             fingerprints = [r.compute_fingerprint() for r in (self.repository, self._base) if r]
+        self._adapter_pattern = pattern = str(options.language_adapter) if self._base else ""
+        if pattern:
+            directories = (resolve_adapter_directory(pattern, track) for track in TRACKS)
+            fingerprints += [compute_files_fingerprint([directory]) for directory in directories]
+        if LANGUAGE_PLACEHOLDER in pattern:
+            self.dedicated_tracks = frozenset(TRACKS)
+        self._models: dict[str | None, tuple[Any, Any]] = {}  # only that of the latest track
         self.labels = list_distinct_labels(self._output_labels)
         self.fingerprint = compute_digest([fingerprints, self._output_labels, options.dtype])
         is_used = {
             "labels": self._output_labels == argument,
             "peft": True,
+            "language_adapter": bool(pattern),
             "revision": not self.repository.is_local,
         }
         self.used_options = frozenset(filter(is_used.get, is_used))
@@ -55,7 +71,11 @@ class EncoderClassifier(Checkpoint):
         track: str | None = None,
         on_progress: ProgressCallback = lambda _: None,
     ) -> Scores:
-        model, tokenizer = self._model_and_tokenizer
+        track = track if track in self.dedicated_tracks else None
+        if track not in self._models:
+            self._models.clear()
+            self._models[track] = self._load_model(track or CUSTOM)
+        model, tokenizer = self._models[track]
         max_length = get_max_input_length(model, tokenizer)
         outputs = torch.empty(len(tweets), len(self._output_labels), dtype=torch.float64)
         for batch, inputs in iter_encoder_batches(tweets, model, tokenizer, max_length):
@@ -68,11 +88,26 @@ class EncoderClassifier(Checkpoint):
         columns = [outputs[:, mask].logsumexp(dim=1) for mask in masks]
         return torch.stack(columns, dim=1).clamp(min=MIN_LOG_PROBABILITY).numpy()
 
-    @cached_property
-    def _model_and_tokenizer(self) -> tuple[Any, Any]:
+    def validate_track(self, track: str) -> None:
+        if self._open_language_adapter(track):
+            return
+        match self._recipe_file:
+            case RecipeFile(recipe={"encoder": {"language_adapter": str(pattern)}}):
+                logger.warning(
+                    "%s was trained over the language adapter %s, and scores %s without one. "
+                    "language_adapter= in --model_args applies it.",
+                    *(self.repository.name, pattern, track),
+                )
+
+    def _open_language_adapter(self, track: str) -> LanguageAdapter | None:
+        pattern = self._adapter_pattern
+        return LanguageAdapter.from_pattern(pattern, track) if pattern else None
+
+    def _load_model(self, track: str) -> tuple[Any, Any]:
+        adapter, output_count = self._open_language_adapter(track), len(self._output_labels)
         with translate_load_errors(self.repository.name), torch.inference_mode(False):
             model, tokenizer = (
-                load_adapter(self.repository, self._base, len(self._output_labels), self._options)
+                load_adapter(self.repository, self._base, output_count, self._options, adapter)
                 if self._base
                 else load_full_model(self.repository, self._options)
             )
@@ -80,10 +115,13 @@ class EncoderClassifier(Checkpoint):
             return model.to(resolve_device(self._options.device)), tokenizer
 
     def _read_output_labels(self, argument: list[str]) -> list[str]:
-        recipe_path = self.repository.find_file(RECIPE_FILE)
-        recipe_file = read_recipe_file(recipe_path.parent) if recipe_path else None
-        if recipe_file and recipe_file.labels:
-            return list(recipe_file.labels)
+        if self._recipe_file and self._recipe_file.labels:
+            return list(self._recipe_file.labels)
+        if self._recipe_file and self._recipe_file.encoder_digest:
+            raise AfriSentiError(
+                f"Expected a classifier, got the language adapter {self.repository.name}. Pass it "
+                "as language_adapter=, and a task adapter as pretrained=."
+            )
         source = self.repository
         if self._base and not source.find_file(CONFIG_FILE):  # PEFT saves no output names
             if argument:

@@ -7,6 +7,7 @@ from typing import Any
 from more_itertools import flatten
 from transformers import AutoModelForSequenceClassification
 
+from afrisenti_tasks.classifiers.language_adapter import LanguageAdapter
 from afrisenti_tasks.classifiers.loading import LoadingOptions
 from afrisenti_tasks.classifiers.pretrained import load_model, load_tokenizer
 from afrisenti_tasks.classifiers.repository import ADAPTER_CONFIG_FILE, Repository
@@ -34,9 +35,13 @@ def load_full_model(repository: Repository, options: LoadingOptions) -> tuple[An
 
 
 def load_adapter(
-    adapter: Repository, base: Repository, output_count: int, options: LoadingOptions
+    adapter: Repository,
+    base: Repository,
+    output_count: int,
+    options: LoadingOptions,
+    language_adapter: LanguageAdapter | None,
 ) -> tuple[Any, Any]:
-    """Return the model with its adapter applied, on the CPU, and its tokenizer."""
+    """Return the model with its adapters applied, on the CPU, and its tokenizer."""
     import peft  # an optional dependency
 
     config = peft.PeftConfig.from_pretrained(adapter.name, revision=adapter.revision)
@@ -47,6 +52,8 @@ def load_adapter(
         num_labels=output_count,
         ignore_mismatched_sizes=True,
     )
+    if language_adapter:
+        model = language_adapter.apply_to_model(model).merge_and_unload()
     stored_weights = peft.load_peft_weights(adapter.name, "cpu", revision=adapter.revision)
     weights = {key.removeprefix("base_model.model."): w for key, w in stored_weights.items()}
     _validate_no_missing_weights(adapter.name, missing_weights - weights.keys())

@@ -22,6 +22,7 @@ class LoadingOptions:
 
     labels: str | list[str] = ""
     peft: str = ""
+    language_adapter: str = ""
     revision: str = "main"
     dtype: str = "auto"
     device: str = "cuda"

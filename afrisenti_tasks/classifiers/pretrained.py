@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import torch
 from transformers import AutoTokenizer
 from transformers.utils import logging
 
 from afrisenti_tasks.classifiers.loading import LoadingOptions
 from afrisenti_tasks.classifiers.repository import ADAPTER_CONFIG_FILE, Repository
 from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.utils.hardware import resolve_device
 
 
 def validate_full_model(repository: Repository) -> None:
@@ -28,6 +30,9 @@ def load_model(
         )
     finally:
         logging.set_verbosity(verbosity)
+    is_on_cpu = resolve_device(options.device) == "cpu"
+    if options.dtype == "auto" and model.dtype == torch.float16 and is_on_cpu:
+        model.float()  # most CPUs emulate float16, several times slower
     return model, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
 
 

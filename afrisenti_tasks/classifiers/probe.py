@@ -1,7 +1,8 @@
 """Storage and inference of a probe: linear heads on the embeddings of a frozen encoder.
 
 A probe has a head for each training language, a router that identifies those languages, and a
-transfer head that is trained on all of them. The encoder is referenced and not copied.
+transfer head that is trained on all of them. With `--dev-languages` it has only the transfer head.
+The encoder is referenced and not copied.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from afrisenti_tasks.benchmark.languages import MULTILINGUAL, OFFICIAL_TRACKS
 from afrisenti_tasks.benchmark.metrics import Scores
 from afrisenti_tasks.benchmark.signature import compute_digest
 from afrisenti_tasks.classifiers.checkpoint import Checkpoint, ProgressCallback, apply_log_softmax
+from afrisenti_tasks.classifiers.embedding_settings import EmbeddingSettings
 from afrisenti_tasks.classifiers.heads import HeadsFile, read_heads_file, write_heads_file
 from afrisenti_tasks.classifiers.loading import LoadingOptions, translate_load_errors
 from afrisenti_tasks.classifiers.recipe_file import read_recipe_file
@@ -30,12 +32,11 @@ _WEIGHTS_FILE = "probe.safetensors"
 _REFERENCE_TOLERANCE = 0.05  # relative, and above the rounding error of bfloat16
 
 
-class ProbeFile(msgspec.Struct):
+class ProbeFile(EmbeddingSettings, kw_only=True):
     """The contents of `probe.json`. `languages` is in the order of the router's outputs."""
 
     model: str
     revision: str
-    max_length: int
     languages: list[str]
 
 
@@ -94,7 +95,7 @@ class ProbeClassifier(Checkpoint):
     def _embedder(self) -> Any:
         from afrisenti_tasks.classifiers.embeddings import TweetEmbedder  # imports torch
 
-        embedder = TweetEmbedder(self._encoder, self._settings.max_length, self._options)
+        embedder = TweetEmbedder(self._encoder, self._settings, self._options)
         if not _is_same_embedding(embedder.reference_embedding, self._reference_embedding):
             raise AfriSentiError(
                 f"The encoder {self._encoder.name} differs from the one that "
@@ -107,8 +108,10 @@ class ProbeClassifier(Checkpoint):
         embeddings = self._embedder.embed_tweets(tweets, on_progress).astype(np.float64)
         logits = {key: head.compute_logits(embeddings) for key, head in self._heads.items()}
         language_logits = [logits[language] for language in self._settings.languages]
-        routes = logits[ROUTER_KEY].argmax(axis=1)
-        routed_logits = np.stack(language_logits)[routes, np.arange(len(tweets))]
+        routed_logits = logits[TRANSFER_KEY]
+        if language_logits:
+            routes = logits[ROUTER_KEY].argmax(axis=1)
+            routed_logits = np.stack(language_logits)[routes, np.arange(len(tweets))]
         mean_logits = (routed_logits + logits[TRANSFER_KEY]) / 2
         return np.stack(
             [*language_logits, logits[TRANSFER_KEY], routed_logits, mean_logits], axis=1

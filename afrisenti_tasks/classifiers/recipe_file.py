@@ -1,4 +1,4 @@
-"""`recipe.json`, the metadata file in every directory that `afrisenti train` writes."""
+"""`recipe.json`, the metadata file in every directory that `train` or `adapt` writes."""
 
 import json
 from collections.abc import Mapping
@@ -12,20 +12,25 @@ from afrisenti_tasks.errors import AfriSentiError
 RECIPE_FILE = "recipe.json"
 # The version of the complete model directory. Version 2 adds custom training files, and the
 # per-track weights of n-gram models. Version 3 adds probes, and markup removal in n-gram models.
-# Version 4 adds other label sets, and the hashes of the training texts.
-FORMAT_VERSION = 4
+# Version 4 adds other label sets, and the hashes of the training texts. Version 5 adds language
+# adapters, and the prefix and the layers of a probe.
+FORMAT_VERSION = 5
 
 
 class RecipeFile(msgspec.Struct):
-    """The keys that this package reads. `labels` is absent while training is unfinished."""
+    """The keys that this package reads.
+
+    A finished classifier has `labels`, and a finished language adapter has `encoder_digest`.
+    """
 
     format: Any
     recipe: Any
     labels: Any = None
+    encoder_digest: Any = None
 
 
 def read_recipe_file(directory: Path) -> RecipeFile | None:
-    """Return `None` if `afrisenti train` did not write the file. A later format is an error."""
+    """Return `None` if this package did not write the file. A later format is an error."""
     path = directory / RECIPE_FILE
     try:
         recipe_file = msgspec.json.decode(path.read_bytes(), type=RecipeFile)

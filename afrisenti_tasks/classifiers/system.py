@@ -21,11 +21,13 @@ from afrisenti_tasks.utils.paths import expand_user_path
 
 _DEFAULT_KEY = "pretrained"
 _IGNORED_KEYS = ("batch_size", "max_batch_size")  # lm-eval passes these; batches are token-based
+_NAME_OPTIONS = ("peft", "language_adapter", "revision")  # part of the default name
 _MISSING_LABELS_KEY = "allow_missing_labels"
 # The checkpoints to which each option applies. Not every member of an ensemble has to use it.
 _OPTION_SCOPES = {
     "labels": "a transformers classifier with one output per label and no conflicting output name",
     "peft": "a transformers model",
+    "language_adapter": "a task adapter, such as one of `afrisenti train --method lora`",
     "revision": "a transformers model or an adapter on the Hub",
 }
 
@@ -54,7 +56,7 @@ class ClassifierSystem:
         }
         if not checkpoints:
             raise AfriSentiError("--model_args must name a checkpoint, as in pretrained=DIRECTORY.")
-        name_keys = [key for key in (*checkpoints, "peft", "revision") if key in arguments]
+        name_keys = [key for key in (*checkpoints, *_NAME_OPTIONS) if key in arguments]
         default_name = ",".join(f"{key}={arguments[key]}" for key in name_keys)
         name = str(arguments.get("name", default_name.removeprefix(f"{_DEFAULT_KEY}=")))
         options = LoadingOptions(**{key: arguments[key] for key in option_keys if key in arguments})

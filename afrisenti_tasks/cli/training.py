@@ -1,4 +1,4 @@
-"""The `train` command."""
+"""The `train` and `adapt` commands."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from afrisenti_tasks.benchmark.columns import parse_column_options
+from afrisenti_tasks.benchmark.languages import CUSTOM
 from afrisenti_tasks.cli.options import (
     LabelColumnOption,
     LabelMapOption,
@@ -14,13 +15,16 @@ from afrisenti_tasks.cli.options import (
 )
 from afrisenti_tasks.training.config import (
     HOLDOUT_FRACTION,
+    LORA_BATCH_SIZE,
     LORA_LEARNING_RATE,
+    AdaptationConfig,
     EncoderConfig,
     Method,
     OversampleField,
     TextForm,
     TrainingConfig,
     build_method_config,
+    parse_languages,
     parse_training_languages,
 )
 
@@ -31,6 +35,53 @@ def _create_encoder_option(help_text: str, default: object, minimum: int | None 
     return typer.Option(
         help=help_text, show_default=str(default), min=minimum, rich_help_panel="Encoders"
     )
+
+
+_SeedOption = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Random seed.")]
+_ForceOption = Annotated[
+    bool,
+    typer.Option(
+        "--force", help="Replace a finished model, or an unfinished run with other settings."
+    ),
+]
+
+
+@app.command("adapt")
+def run_adapt_command(
+    text: Annotated[
+        str,
+        typer.Argument(
+            help="UTF-8 file with one text per line, or a language code for its train and dev "
+            "tweets."
+        ),
+    ],
+    model: Annotated[
+        str, typer.Option(help="Hub name or directory of an encoder with a masked-LM head.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="Adapter directory.")],
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Train on a random sample of this many sequences.")
+    ] = None,
+    epochs: Annotated[int, typer.Option(min=1, help="Number of epochs.")] = EncoderConfig.epochs,
+    batch_size: Annotated[
+        int, typer.Option(min=1, help="Sequences per step and device.")
+    ] = LORA_BATCH_SIZE,
+    learning_rate: Annotated[float, typer.Option(help="Peak learning rate.")] = LORA_LEARNING_RATE,
+    max_length: Annotated[
+        int, typer.Option(min=8, help="Number of tokens at which a line is split into sequences.")
+    ] = EncoderConfig.max_length,
+    seed: _SeedOption = 0,
+    force: _ForceOption = False,
+) -> None:
+    """Train a language adapter on unlabelled text. Repeat the command to resume it."""
+    from afrisenti_tasks.training.run import adapt_encoder
+    from afrisenti_tasks.training.staging import is_main_process
+
+    encoder = EncoderConfig(model, epochs, batch_size, learning_rate, max_length)
+    config = AdaptationConfig(text, encoder, limit, seed)
+    directory, token_count, loss = adapt_encoder(config, output, force)
+    if is_main_process():
+        typer.echo(f"Wrote {directory}: {token_count:,} tokens, masked-LM loss {loss:.2f}")
 
 
 @app.command("train")
@@ -54,6 +105,14 @@ def run_train_command(
         typer.Option(
             help="Labelled file on which the epoch or the regularization strength is selected.",
             show_default=f"{HOLDOUT_FRACTION:.0%} of --train-file",
+        ),
+    ] = None,
+    dev_languages: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Select the epoch, or a probe's layer and source languages, on the dev sets of "
+            "these languages, such as orm,tir.",
+            show_default="the training languages",
         ),
     ] = None,
     labels: LabelsOption = None,
@@ -87,7 +146,7 @@ def run_train_command(
         int | None,
         typer.Option(min=10, help="Maximum number of train and of dev tweets per language."),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Random seed.")] = 0,
+    seed: _SeedOption = 0,
     model: Annotated[
         str | None,
         _create_encoder_option("Hub name or directory of the encoder.", EncoderConfig.model),
@@ -100,7 +159,11 @@ def run_train_command(
     ] = None,
     batch_size: Annotated[
         int | None,
-        _create_encoder_option("Tweets per step and device.", EncoderConfig.batch_size, minimum=1),
+        _create_encoder_option(
+            "Tweets per step and device.",
+            f"{EncoderConfig.batch_size}; {LORA_BATCH_SIZE} for lora",
+            minimum=1,
+        ),
     ] = None,
     learning_rate: Annotated[
         float | None,
@@ -126,17 +189,29 @@ def run_train_command(
             "Language code or text file for masked-LM training before the task.", "none"
         ),
     ] = None,
-    force: Annotated[
-        bool,
-        typer.Option(
-            "--force", help="Replace a finished model, or an unfinished run with other settings."
+    language_adapter: Annotated[
+        str | None,
+        _create_encoder_option(
+            "Directory of the frozen language adapter below a lora adapter. With @lang in it, "
+            "each tweet uses that of its language.",
+            "none",
         ),
-    ] = False,
+    ] = None,
+    prefix: Annotated[
+        str | None,
+        _create_encoder_option("Text before each tweet of a probe, such as 'query: '.", "none"),
+    ] = None,
+    force: _ForceOption = False,
 ) -> None:
     """Train a classifier for --model afrisenti-classifier. Repeat the command to resume it."""
+    from afrisenti_tasks.classifiers.language_adapter import LanguageAdapter
     from afrisenti_tasks.training.custom_data import build_custom_data_config
     from afrisenti_tasks.training.run import train_models
 
+    training_languages = parse_training_languages(languages or [])
+    if language_adapter and method == "lora" and not model:
+        track = (*training_languages, CUSTOM)[0]
+        model = LanguageAdapter.from_pattern(language_adapter, track).encoder_name
     method_config = build_method_config(
         method,
         model=model,
@@ -146,10 +221,12 @@ def run_train_command(
         max_length=max_length,
         frozen_layers=frozen_layers,
         adapt_to=adapt_to,
+        language_adapter=language_adapter,
+        prefix=prefix,
     )
     columns = parse_column_options(text_column, label_column, label_map, labels)
     config = TrainingConfig(
-        languages=parse_training_languages(languages or []),
+        languages=training_languages,
         method=method,
         oversample=oversample,
         limit=limit,
@@ -157,6 +234,7 @@ def run_train_command(
         custom=build_custom_data_config(train_file, dev_file, columns),
         text_form=text_form,
         refit=refit,
+        dev_languages=parse_languages(dev_languages or []),
         **method_config,
     )
     for directory, result in train_models(config, output, force):

@@ -29,7 +29,8 @@ class TrainingDataset(NamedTuple):
 
     Attributes:
         train: The training documents, after `limit`, `text_form` and `oversample`.
-        dev: The pooled dev documents, without near-duplicates of any training document.
+        dev: The pooled dev documents, without near-duplicates of any training document. Those of
+            `dev_languages` are repeated to equal label shares, so that no label prior is selected.
         dev_by_language: For each language, the value of `dev` in a run on only that language.
     """
 
@@ -44,16 +45,12 @@ class TrainingDataset(NamedTuple):
 
 
 def load_training_dataset(config: TrainingConfig) -> TrainingDataset:
-    splits = {
-        code: (load_split(code, "train"), load_split(code, "dev")) for code in config.languages
-    }
-    if config.custom:
-        splits[CUSTOM] = load_custom_splits(config.custom, config.seed)
+    splits = _load_splits(config)
     documents = [document for pair in splits.values() for document in flatten(pair)]
     labels = resolve_labels(config.custom.columns if config.custom else DEFAULT_COLUMNS, documents)
     if missing_labels := sorted({document["label"] for document in documents} - set(labels)):
         raise AfriSentiError(
-            f"--labels must include every label of --languages, got {', '.join(labels)}, which "
+            f"--labels must include every label of the data, got {', '.join(labels)}, which "
             f"lacks {', '.join(missing_labels)}."
         )
     fingerprints = {language: collect_fingerprints(splits[language][0]) for language in splits}
@@ -67,8 +64,11 @@ def load_training_dataset(config: TrainingConfig) -> TrainingDataset:
         dev_documents = shuffle_stratified(unseen_documents)[: config.limit]
         dev_by_language[language] = _apply_text_form(dev_documents, text_form)
         pooled_documents = _remove_near_duplicates(unseen_documents, all_fingerprints)
-        dev += _apply_text_form(shuffle_stratified(pooled_documents)[: config.limit], text_form)
-    if config.custom and not dev_by_language[CUSTOM]:
+        pooled_documents = shuffle_stratified(pooled_documents)[: config.limit]
+        if config.dev_languages:
+            pooled_documents = oversample_documents(pooled_documents, "label", config.seed)
+        dev += _apply_text_form(pooled_documents, text_form)
+    if config.custom and not (dev if config.dev_languages else dev_by_language[CUSTOM]):
         raise AfriSentiError(
             f"{config.custom.dev_file or config.custom.train_file}: expected a dev tweet that is "
             "not a near-duplicate of a training tweet, got none. Pass --dev-file with other tweets."
@@ -84,7 +84,7 @@ def oversample_documents(
     """Repeat documents until all groups by `field` are as large as the largest."""
     shuffled = sorted(documents, key=lambda document: compute_shuffle_key(seed, document["id"]))
     groups = group_documents(field, shuffled).values()
-    group_size = max(map(len, groups))
+    group_size = max(map(len, groups), default=0)
     return [document for group in groups for document in islice(cycle(group), group_size)]
 
 
@@ -95,7 +95,23 @@ def load_unlabelled_texts(source: str) -> list[str]:
     lines = read_text(expand_user_path(source)).split("\n")
     if texts := [line.strip() for line in lines if line.strip()]:
         return texts
-    raise AfriSentiError(f"--adapt-to must contain text, got the blank file {source}.")
+    raise AfriSentiError(f"Expected one text per line, got the blank file {source}.")
+
+
+def _load_splits(config: TrainingConfig) -> dict[str, tuple[list[Document], list[Document]]]:
+    """Return the train and the dev documents of each language. One of the two can be empty."""
+    dev_languages = config.dev_languages or config.languages
+    splits = {
+        code: (
+            load_split(code, "train") if code in config.languages else [],
+            load_split(code, "dev") if code in dev_languages else [],
+        )
+        for code in dict.fromkeys(config.languages + dev_languages)
+    }
+    if config.custom:
+        train, dev = load_custom_splits(config.custom, config.seed)
+        splits[CUSTOM] = (train + dev, []) if config.dev_languages else (train, dev)
+    return splits
 
 
 def _select_train_documents(

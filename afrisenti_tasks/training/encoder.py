@@ -11,6 +11,8 @@ import torch
 from transformers import AutoModelForSequenceClassification, DataCollatorWithPadding, set_seed
 
 from afrisenti_tasks.benchmark.documents import Document
+from afrisenti_tasks.benchmark.languages import LANGUAGE_PLACEHOLDER
+from afrisenti_tasks.classifiers.language_adapter import LanguageAdapter
 from afrisenti_tasks.classifiers.loading import translate_load_errors
 from afrisenti_tasks.classifiers.pretrained import (
     get_max_input_length,
@@ -20,8 +22,19 @@ from afrisenti_tasks.classifiers.pretrained import (
 )
 from afrisenti_tasks.classifiers.repository import Repository
 from afrisenti_tasks.training import adapters
-from afrisenti_tasks.training.config import EncoderConfig, TrainingConfig
+from afrisenti_tasks.training.adapter_stack import (
+    ADAPTER_INDEX_KEY,
+    accept_adapter_indices,
+    stack_language_adapters,
+)
+from afrisenti_tasks.training.config import (
+    LORA_LEARNING_RATE,
+    AdaptationConfig,
+    EncoderConfig,
+    TrainingConfig,
+)
 from afrisenti_tasks.training.dataset import TrainingDataset, load_unlabelled_texts
+from afrisenti_tasks.training.masked_lm import train_language_adapter
 from afrisenti_tasks.training.parameters import (
     collect_token_ids,
     freeze_lower_layers,
@@ -29,7 +42,7 @@ from afrisenti_tasks.training.parameters import (
 )
 from afrisenti_tasks.training.selection import score_logits
 from afrisenti_tasks.training.staging import is_main_process
-from afrisenti_tasks.training.trainer import FLOAT32_OPTIONS, run_trainer
+from afrisenti_tasks.training.trainer import FLOAT32_OPTIONS, run_trainer, save_model
 from afrisenti_tasks.utils.paths import resolve_model_name
 
 
@@ -41,17 +54,24 @@ def train_encoder(
     checkpoint_directory: Path,
 ) -> dict[str, float]:
     """Save the epoch with the highest dev weighted F1, and return the score of each epoch."""
-    texts = load_unlabelled_texts(encoder_config.adapt_to) if encoder_config.adapt_to else None
     encoder_config = replace(encoder_config, model=resolve_model_name(encoder_config.model))
-    frozen_layers = encoder_config.frozen_layers
+    frozen_layers, pattern = encoder_config.frozen_layers, encoder_config.language_adapter
+    languages = sorted({document["language"] for document in dataset.train + dataset.dev})
+    language_adapters = [LanguageAdapter.from_pattern(pattern, c) for c in languages if pattern]
+    merged_directory = checkpoint_directory / "language-adapter"
+    if source := encoder_config.adapt_to:
+        settings = replace(encoder_config, learning_rate=LORA_LEARNING_RATE)
+        adaptation = AdaptationConfig(source, settings, seed=config.seed)
+        texts = load_unlabelled_texts(source)
+        train_language_adapter(
+            adaptation, texts, merged_directory, checkpoint_directory / "language"
+        )
     set_seed(config.seed)
     model, tokenizer, head_weights = _load_pretrained_encoder(encoder_config, dataset.labels)
-    language_weights = None
-    if texts:
-        language_weights = adapters.train_language_adapter(
-            texts, tokenizer, encoder_config, config.seed, checkpoint_directory / "language"
-        )
-        model = adapters.merge_language_adapter(model, language_weights, frozen_layers)
+    if source:
+        adapter = LanguageAdapter.from_pattern(str(merged_directory), LANGUAGE_PLACEHOLDER)
+        model = adapter.apply_to_model(model).merge_and_unload().requires_grad_()
+    stack_language_adapters(model, language_adapters)
     if config.method == "lora":
         model = adapters.attach_adapter(model, frozen_layers, head_weights)
     elif frozen_layers:
@@ -59,6 +79,10 @@ def train_encoder(
 
     train_rows = _tokenize_documents(dataset.train, dataset.labels, tokenizer)
     dev_rows = _tokenize_documents(dataset.dev, dataset.labels, tokenizer)
+    if language_adapters:
+        accept_adapter_indices(model)
+        for row, document in zip(train_rows + dev_rows, dataset.train + dataset.dev, strict=True):
+            row[ADAPTER_INDEX_KEY] = languages.index(document["language"])
     sequences = (row["input_ids"] for row in train_rows + dev_rows)
     token_ids = collect_token_ids(sequences, tokenizer.pad_token_id)
     # An encoder-decoder shares its embedding between several modules.
@@ -77,11 +101,10 @@ def train_encoder(
             compute_metrics=partial(_compute_dev_metrics, dataset.labels),
         )
     if is_main_process():
-        model.save_pretrained(model_directory)  # `Trainer.save_model` would add a pickle file
+        save_model(model, model_directory)
         tokenizer.save_pretrained(model_directory)
-        (model_directory / "README.md").unlink(missing_ok=True)  # PEFT's empty model card
-        if language_weights and config.method == "lora":
-            adapters.concatenate_saved_adapter(model_directory, language_weights)
+        if source and config.method == "lora":
+            adapters.concatenate_saved_adapter(model_directory, merged_directory)
     evaluations = (entry for entry in trainer.state.log_history if "eval_weighted_f1" in entry)
     return {f"epoch {entry['epoch']:.0f}": entry["eval_weighted_f1"] for entry in evaluations}
 

@@ -8,8 +8,10 @@ from itertools import chain
 from pathlib import Path
 
 from afrisenti_tasks.benchmark.files import REVISION
-from afrisenti_tasks.benchmark.languages import CUSTOM, LANGUAGE_PLACEHOLDER
+from afrisenti_tasks.benchmark.languages import CUSTOM, LANGUAGE_PLACEHOLDER, TRACK_BY_CODE
 from afrisenti_tasks.benchmark.metrics import build_confusion_matrix, compute_majority_baseline
+from afrisenti_tasks.benchmark.signature import compute_short_hash
+from afrisenti_tasks.classifiers.language_adapter import resolve_adapter_directory
 from afrisenti_tasks.classifiers.recipe_file import write_recipe_file
 from afrisenti_tasks.classifiers.repository import Repository
 from afrisenti_tasks.classifiers.text_hashes import (
@@ -18,8 +20,13 @@ from afrisenti_tasks.classifiers.text_hashes import (
     read_text_hashes,
     write_text_hashes,
 )
-from afrisenti_tasks.training.config import TrainingConfig
-from afrisenti_tasks.training.dataset import TrainingDataset, load_training_dataset
+from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.training.config import AdaptationConfig, TrainingConfig
+from afrisenti_tasks.training.dataset import (
+    TrainingDataset,
+    load_training_dataset,
+    load_unlabelled_texts,
+)
 from afrisenti_tasks.training.selection import select_best_candidate
 from afrisenti_tasks.training.staging import (
     is_main_process,
@@ -60,7 +67,7 @@ def train_models(
         expand_user_path(name).resolve(): model_config
         for name, model_config in _expand_language_placeholder(config, str(output)).items()
     }
-    configs = {path: c for path, c in configs.items() if read_config(path) != c} or configs
+    configs = {p: c for p, c in configs.items() if read_config(p, TrainingConfig) != c} or configs
     for directory, model_config in configs.items():
         validate_output(directory, model_config, force)
     for directory, model_config in configs.items():
@@ -68,6 +75,21 @@ def train_models(
             result = _train_model(model_config, *staging_directories)
         if is_main_process():
             yield directory, result
+
+
+def adapt_encoder(config: AdaptationConfig, output: Path, force: bool) -> tuple[Path, int, float]:
+    """Train a language adapter, and return its directory, its token count and its last loss."""
+    track = TRACK_BY_CODE.get(config.text.strip().lower())
+    if LANGUAGE_PLACEHOLDER in str(output) and not track:
+        raise AfriSentiError(f"@lang in --output requires a language code, got {config.text}.")
+    directory = resolve_adapter_directory(str(output), track or "").resolve()
+    texts = load_unlabelled_texts(config.text)
+    config = replace(config, content_hash=compute_short_hash(texts))
+    with stage_model_directory(directory, config, force) as (model_directory, checkpoints):
+        from afrisenti_tasks.training.masked_lm import train_language_adapter  # imports torch
+
+        result = train_language_adapter(config, texts, model_directory, checkpoints / "language")
+    return directory, *result
 
 
 def _expand_language_placeholder(config: TrainingConfig, output: str) -> dict[str, TrainingConfig]:
@@ -94,7 +116,7 @@ def _train_model(
         from afrisenti_tasks.training.probe import train_probe  # imports torch and scikit-learn
 
         candidates = train_probe(
-            config.probe, dataset, config.refit, model_directory, checkpoint_directory
+            config, config.probe, dataset, model_directory, checkpoint_directory
         )
     else:
         from afrisenti_tasks.training.ngram import train_ngram_model  # imports scikit-learn
@@ -112,7 +134,7 @@ def _train_model(
         candidates=candidates,
         chosen_by_language=track_candidates,
         seconds=round(time.monotonic() - start_time),
-        data=REVISION if config.languages else None,
+        data=REVISION if config.languages or config.dev_languages else None,
         versions={package: version(package) for package in _RECORDED_PACKAGES},
     )
     if is_main_process():

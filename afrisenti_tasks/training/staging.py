@@ -1,7 +1,7 @@
 """Safe creation of a model directory.
 
 A run trains in `<output>.unfinished` and renames the saved model to `output` on success.
-Overwriting requires `force=True`, and never deletes a file that `afrisenti train` did not write.
+Overwriting requires `force=True`, and never deletes a file that `afrisenti` did not write.
 """
 
 import os
@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from afrisenti_tasks.classifiers.recipe_file import read_recipe_file, write_recipe_file
 from afrisenti_tasks.errors import AfriSentiError
-from afrisenti_tasks.training.config import TrainingConfig
+from afrisenti_tasks.training.config import AdaptationConfig, TrainingConfig
 from afrisenti_tasks.utils.output import stage_output
 from afrisenti_tasks.utils.paths import expand_user_path
 
@@ -29,23 +29,25 @@ _MODEL_FILE_PATTERN = re.compile(
     r"|text_hashes\.npz|\.DS_Store"
 )
 
+_Config = TrainingConfig | AdaptationConfig
+
 
 def is_main_process() -> bool:
     """Return whether this process writes the output. `accelerate launch` starts several."""
     return os.environ.get("RANK", "0") == "0"
 
 
-def read_config(directory: Path) -> TrainingConfig | None:
+def read_config(directory: Path, config_type: type[_Config]) -> _Config | None:
     """Return the settings of the finished or unfinished run in `directory`, if there is one."""
     recipe_file = read_recipe_file(directory)
     with suppress(msgspec.ValidationError):
-        return msgspec.convert(recipe_file.recipe, TrainingConfig) if recipe_file else None
+        return msgspec.convert(recipe_file.recipe, config_type) if recipe_file else None
     return None
 
 
 @contextmanager
 def stage_model_directory(
-    output: Path, config: TrainingConfig, force: bool
+    output: Path, config: _Config, force: bool
 ) -> Iterator[tuple[Path, Path]]:
     """Yield a directory that is renamed to `output` on success, and a directory for checkpoints.
 
@@ -58,7 +60,7 @@ def stage_model_directory(
         return
     with _lock_output(output):
         validate_output(output, config, force)  # again: earlier outputs may have taken hours
-        if read_config(staging_directory) != config:
+        if read_config(staging_directory, type(config)) != config:
             with stage_output(staging_directory) as directory:  # it never lacks its recipe
                 directory.mkdir()
                 write_recipe_file(directory, asdict(config))
@@ -74,7 +76,7 @@ def stage_model_directory(
                 shutil.rmtree(staging_directory, ignore_errors=True)
 
 
-def validate_output(output: Path, config: TrainingConfig, force: bool) -> None:
+def validate_output(output: Path, config: _Config, force: bool) -> None:
     """Raise `AfriSentiError` if a run with `config` must not write the absolute path `output`."""
     if output.is_mount() or output == Path.cwd():
         raise AfriSentiError(
@@ -84,11 +86,11 @@ def validate_output(output: Path, config: TrainingConfig, force: bool) -> None:
     staging_directory = _get_staging_directory(output)
     for path in (output, staging_directory):
         if _is_occupied(path) and not read_recipe_file(path):
-            raise AfriSentiError(f"{path} exists, and `afrisenti train` did not write it.")
+            raise AfriSentiError(f"{path} exists, and `afrisenti` did not write it.")
     if _is_occupied(output):
         _validate_replacement(output, config, force)
     if not force and _is_occupied(staging_directory):
-        stored_config = read_config(staging_directory)
+        stored_config = read_config(staging_directory, type(config))
         if stored_config != config:
             stored = {name: getattr(stored_config or config, name) for name in vars(config)}
             values = ", ".join(f"{k}={v}" for k, v in stored.items() if v != getattr(config, k))
@@ -98,7 +100,7 @@ def validate_output(output: Path, config: TrainingConfig, force: bool) -> None:
             )
 
 
-def _validate_replacement(output: Path, config: TrainingConfig, force: bool) -> None:
+def _validate_replacement(output: Path, config: _Config, force: bool) -> None:
     if not force:
         raise AfriSentiError(f"{output} contains a finished model. Pass --force to replace it.")
     for path in output.iterdir():

@@ -70,6 +70,7 @@ def run_trainer(
         load_best_model_at_end=has_dev,
         metric_for_best_model="weighted_f1" if has_dev else None,
         label_names=["labels"],
+        remove_unused_columns=False,
         logging_strategy="epoch",
         disable_tqdm=False,
         report_to="none",
@@ -78,6 +79,12 @@ def run_trainer(
     trainer = Trainer(args=arguments, callbacks=callbacks, **trainer_options)
     trainer.train(resume_from_checkpoint=_find_latest_checkpoint(checkpoint_directory))
     return trainer
+
+
+def save_model(model: Any, directory: Path) -> None:
+    """Save a transformers or PEFT model. `Trainer.save_model` would add a pickle file."""
+    model.save_pretrained(directory)
+    (directory / "README.md").unlink(missing_ok=True)  # PEFT's empty model card
 
 
 def _find_latest_checkpoint(directory: Path) -> str | None:

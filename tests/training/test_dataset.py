@@ -28,6 +28,17 @@ def test_official_dev_excludes_tweets_that_are_in_train(official_data):
     assert len(dataset.dev) > len(all_dev_tweets) / 2
 
 
+def test_dev_languages_replace_dev_and_have_equal_label_shares(official_data):
+    config = TrainingConfig(("tso",), "probe", dev_languages=("orm", "tir"))
+    dataset = load_training_dataset(config)
+    assert collect_tweets(dataset.train) == collect_tweets(load_split("tso", "train"))
+    assert {document["language"] for document in dataset.dev} == {"orm", "tir"}
+    for language in ("orm", "tir"):
+        documents = [document for document in dataset.dev if document["language"] == language]
+        assert collect_tweets(documents) == collect_tweets(load_split(language, "dev"))
+        assert len(set(Counter(document["label"] for document in documents).values())) == 1
+
+
 def test_text_form_applies_to_train_and_dev_of_stripped_languages_only(official_data):
     original, stripped, both = (
         load_training_dataset(TrainingConfig(("ibo", "tso"), "ngram", limit=50, text_form=form))

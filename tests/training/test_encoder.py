@@ -104,6 +104,7 @@ def test_restricting_embedding_rows_does_not_change_weights(tmp_path, base_model
 @pytest.mark.parametrize("method", ["full", "lora"])
 def test_interrupted_run_resumes_to_same_weights(tmp_path, base_model, monkeypatch, method):
     output, options, steps = tmp_path / "resumed", ["--method", method, "--adapt-to", SAMPLE], []
+    options += ["--batch-size", 32]
     # The last epoch must be the one that is saved, since the first precedes the interruption.
     dev_scores = itertools.cycle([0.1, 0.2, 0.3])
     monkeypatch.setattr(encoder, "score_logits", lambda *_: next(dev_scores))

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -16,6 +17,7 @@ from transformers import AutoModel, AutoTokenizer
 from afrisenti_tasks import AfriSentiError
 from afrisenti_tasks.benchmark.data import load_split
 from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
+from afrisenti_tasks.benchmark.text_forms import remove_markup
 from afrisenti_tasks.classifiers.embeddings import _REFERENCE_TEXT, TweetEmbedder
 from afrisenti_tasks.classifiers.loading import LoadingOptions
 from afrisenti_tasks.classifiers.probe import ProbeClassifier
@@ -46,15 +48,15 @@ def train_probe(output, base_model, *options, languages="swa,tso"):
 
 
 @torch.no_grad()
-def compute_reference_features(base_model, tweets):
-    """Return the means of layers 2, 4, 6 and 8 from transformers alone, without batching."""
+def compute_reference_features(base_model, tweets, layers=(2, 4, 6, 8)):
+    """Return the means of `layers` from transformers alone, without batching."""
     model, tokenizer = (
         AutoModel.from_pretrained(base_model),
         AutoTokenizer.from_pretrained(base_model),
     )
     inputs = (tokenizer(tweet, return_tensors="pt") for tweet in tweets)
-    states = (model(**row, output_hidden_states=True).hidden_states[2::2] for row in inputs)
-    return np.array([torch.cat(layers, dim=2)[0].mean(dim=0).tolist() for layers in states])
+    states = (model(**row, output_hidden_states=True).hidden_states for row in inputs)
+    return np.array([torch.cat([s[i][0].mean(dim=0) for i in layers]).tolist() for s in states])
 
 
 def fit_reference_model(features, documents, c_value, exponent):
@@ -194,3 +196,27 @@ def test_adapter_as_encoder_raises_error(tmp_path, base_model):
     )
     with pytest.raises(AfriSentiError, match="must be a full model, got the adapter"):
         train_probe(tmp_path / "model", tmp_path / "lora")
+
+
+def test_dev_languages_select_layer_and_sources_without_training_on_them(tmp_path, base_model):
+    options = ["--dev-languages", "orm,tir", "--prefix", "query: "]
+    output = train_probe(tmp_path / "model", base_model, *options, languages="swa,tso,twi")
+    recipe = read_recipe(output)
+    assert list(recipe["candidates"])[:3] == [f"layer {n} of swa+tso+twi" for n in (6, 7, 8)]
+    assert recipe["dev_weighted_f1"] == max(recipe["candidates"].values())
+    _, layer, _, sources = recipe["chosen"].split()
+    if "+" in sources:  # no further removal helps
+        subsets = itertools.combinations(sources.split("+"), sources.count("+"))
+        assert all(f"layer {layer} of {'+'.join(s)}" in recipe["candidates"] for s in subsets)
+
+    def compute_features(tweets):
+        texts = [f"query: {tweet}" for tweet in tweets]
+        return compute_reference_features(base_model, texts, [int(layer)])
+
+    documents = [d for code in sources.split("+") for d in load_split(code, "train")]
+    features = compute_features(d["tweet"] for d in documents)
+    reference_model = fit_reference_model(features, documents, 0.3, 1.0)
+    for task in ("afrisenti_tir", "afrisenti_tso", "afrisenti_custom"):
+        scores = evaluate_classifier(f"pretrained={output}", task, limit=10)
+        expected = reference_model.predict_proba(compute_features(map(remove_markup, scores)))
+        assert np.exp(stack_scores(scores)) == pytest.approx(expected, abs=0.005)
