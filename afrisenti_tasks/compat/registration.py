@@ -112,6 +112,7 @@ def patch_simple_evaluate() -> None:
     from lm_eval import evaluator
 
     from afrisenti_tasks.compat.evaluation import parse_model_arguments
+    from afrisenti_tasks.utils.garbage_collection import defer_full_collections
 
     original_simple_evaluate = evaluator.simple_evaluate
     signature = inspect.signature(original_simple_evaluate)
@@ -124,7 +125,8 @@ def patch_simple_evaluate() -> None:
             model_arguments = parse_model_arguments(arguments.get("model_args"))
             metadata = model_arguments | (arguments.get("metadata") or {})
             arguments["task_manager"] = _create_plugin_manager(arguments["tasks"], metadata)
-        return original_simple_evaluate(**arguments)
+        with defer_full_collections():
+            return original_simple_evaluate(**arguments)
 
     evaluator.simple_evaluate = simple_evaluate
 

@@ -132,13 +132,15 @@ def _add_cells(sheet_xml: bytes, rows: Mapping[int, Sequence[object]], width: in
             for column, cell in enumerate(row.findall(f"{namespace}c"), start=1)
         }
         for column, value in enumerate(map(_convert_value, rows.get(row_number, ())), width + 1):
+            if value is None:
+                continue
             reference = f"{get_column_letter(column)}{row_number}"
             cell = cells[column] = etree.Element(f"{namespace}c", r=reference)
             if isinstance(value, str):
                 cell.set("t", "inlineStr")
                 string = etree.SubElement(cell, f"{namespace}is")
                 etree.SubElement(string, f"{namespace}t").text = value
-            elif value is not None:
+            else:
                 etree.SubElement(cell, f"{namespace}v").text = str(value)
         row[:] = [*map(cells.get, sorted(cells)), *row.findall(f"{namespace}extLst")]
     return bytes(etree.tostring(sheet, encoding="UTF-8", xml_declaration=True, standalone=True))
