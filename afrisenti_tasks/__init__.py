@@ -6,7 +6,7 @@ The public names are imported on first use, because the start-up hook imports th
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "AfriSentiError",
     "GenerationTask",

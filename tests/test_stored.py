@@ -28,11 +28,12 @@ def test_stored_run_keeps_its_scores(run_directory):
 
 @parametrize_runs
 def test_stored_model_keeps_its_likelihoods(run_directory, monkeypatch):
-    monkeypatch.chdir(run_directory.parents[1])  # the stored probe's encoder has a relative path
+    monkeypatch.chdir(run_directory.parents[1])  # the stored encoder has a relative path
     (samples,) = map(read_json_lines, run_directory.glob("samples_*.jsonl"))
     expected = [[float(score) for score, _ in sample["filtered_resps"]] for sample in samples]
-    checkpoint = open_checkpoint(run_directory.name, LoadingOptions())
     # An n-gram model is routed here, and classifiers/test_ngram.py covers its track weights.
-    track, tolerance = {"ngram": (None, 1e-6), "probe": ("custom", 1e-4)}[run_directory.name]
+    track, tolerance = (None, 1e-6) if run_directory.name == "ngram" else ("custom", 1e-4)
+    options = LoadingOptions(language_adapter="language" if run_directory.name == "task" else "")
+    checkpoint = open_checkpoint(run_directory.name, options)
     scores = checkpoint.compute_log_probabilities([s["doc"]["tweet"] for s in samples], track)
     assert scores == pytest.approx(np.array(expected), abs=tolerance)

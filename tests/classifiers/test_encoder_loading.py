@@ -11,6 +11,9 @@ from encoders import (
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from afrisenti_tasks import AfriSentiError
+from afrisenti_tasks.classifiers.loading import LoadingOptions
+from afrisenti_tasks.classifiers.pretrained import load_model
+from afrisenti_tasks.classifiers.repository import Repository
 
 GENERIC_NAMES = ["LABEL_0", "LABEL_1", "LABEL_2"]
 LABELS_ARGUMENT = "labels=negative+positive+neutral"
@@ -132,3 +135,15 @@ def test_missing_tokenizer_or_truncated_weights_raise_error(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"truncated")
     with pytest.raises(AfriSentiError, match="Cannot load"):
         evaluate_classifier(f"pretrained={tmp_path}")
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("auto", "float32"), ("float16", "float16")])
+def test_float16_checkpoint_runs_in_float32_on_cpu_by_default(tmp_path, dtype, expected):
+    model = AutoModelForSequenceClassification.from_pretrained(save_tiny_encoder(tmp_path / "base"))
+    model.half().save_pretrained(tmp_path / "half")
+    repository, options = (
+        Repository(str(tmp_path / "half")),
+        LoadingOptions(dtype=dtype, device="cpu"),
+    )
+    model, _ = load_model(AutoModelForSequenceClassification, repository, options)
+    assert model.dtype == getattr(torch, expected)
