@@ -59,7 +59,7 @@ def load_reference_model(directory, language):
     return model
 
 
-def test_each_track_is_scored_with_its_own_adapter(directory):
+def test_each_track_is_scored_with_adapter_of_its_language(directory):
     scores = evaluate_classifier(format_model_args(directory), "afrisenti_subtask_c")
     for language, other_language in [("orm", "tir"), ("tir", "orm")]:
         tweets = [document["tweet"] for document in load_split(language, "test")]
@@ -85,7 +85,7 @@ def test_scoring_reproduces_dev_score_of_training(directory):
 
 
 @torch.no_grad()
-def test_each_row_of_a_training_batch_uses_its_own_adapter(directory):
+def test_each_row_of_a_training_batch_uses_adapter_of_its_index(directory):
     model = AutoModelForSequenceClassification.from_pretrained(directory / "base", num_labels=3)
     pattern = str(directory / "adapters/@lang")
     adapters = [LanguageAdapter.from_pattern(pattern, language) for language in LANGUAGES]
