@@ -37,6 +37,8 @@ logger = logging.getLogger("lm_eval.afrisenti")
 class EncoderClassifier(Checkpoint):
     """A transformers model or a PEFT adapter. With `options.peft`, `name` is the base model."""
 
+    _takes_language_adapter = False
+
     def __init__(self, name: str, options: LoadingOptions) -> None:
         self._options = options
         self.repository = Repository(str(options.peft or name), str(options.revision))
@@ -47,7 +49,11 @@ class EncoderClassifier(Checkpoint):
             self._recipe_file = read_recipe_file(recipe_path.parent) if recipe_path else None
             self._output_labels = self._read_output_labels(argument)
             fingerprints = [r.compute_fingerprint() for r in (self.repository, self._base) if r]
-        self._adapter_pattern = pattern = str(options.language_adapter) if self._base else ""
+        match self._recipe_file:
+            case RecipeFile(recipe={"encoder": {"language_adapter": str()}}):
+                self._takes_language_adapter = True
+        pattern = str(options.language_adapter) if self._takes_language_adapter else ""
+        self._adapter_pattern = pattern
         if pattern:
             directories = (resolve_adapter_directory(pattern, track) for track in TRACKS)
             fingerprints += [compute_files_fingerprint([directory]) for directory in directories]
@@ -89,15 +95,13 @@ class EncoderClassifier(Checkpoint):
         return torch.stack(columns, dim=1).clamp(min=MIN_LOG_PROBABILITY).numpy()
 
     def validate_track(self, track: str) -> None:
-        if self._open_language_adapter(track):
-            return
-        match self._recipe_file:
-            case RecipeFile(recipe={"encoder": {"language_adapter": str(pattern)}}):
-                logger.warning(
-                    "%s was trained over the language adapter %s, and scores %s without one. "
-                    "language_adapter= in --model_args applies it.",
-                    *(self.repository.name, pattern, track),
-                )
+        if self._takes_language_adapter and not self._open_language_adapter(track):
+            logger.warning(
+                "%s was trained over a language adapter, and scores %s without one. Pass "
+                "language_adapter= in --model_args to apply one.",
+                self.repository.name,
+                track,
+            )
 
     def _open_language_adapter(self, track: str) -> LanguageAdapter | None:
         pattern = self._adapter_pattern

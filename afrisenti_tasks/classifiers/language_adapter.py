@@ -24,8 +24,10 @@ class LanguageAdapter(NamedTuple):
 
     @classmethod
     def from_pattern(cls, pattern: str, track: str) -> Self:
-        """Open the directory `pattern`, in which `@lang` stands for `track`."""
-        directory = resolve_adapter_directory(pattern, track)
+        return cls.from_directory(resolve_adapter_directory(pattern, track))
+
+    @classmethod
+    def from_directory(cls, directory: Path) -> Self:
         recipe_file = read_recipe_file(directory)
         if not (recipe_file and recipe_file.encoder_digest):
             raise AfriSentiError(

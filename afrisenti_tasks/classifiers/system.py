@@ -27,7 +27,7 @@ _MISSING_LABELS_KEY = "allow_missing_labels"
 _OPTION_SCOPES = {
     "labels": "a transformers classifier with one output per label and no conflicting output name",
     "peft": "a transformers model",
-    "language_adapter": "a task adapter, such as one of `afrisenti train --method lora`",
+    "language_adapter": "a task adapter that was trained with --language-adapter",
     "revision": "a transformers model or an adapter on the Hub",
 }
 

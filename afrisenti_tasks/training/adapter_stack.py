@@ -11,6 +11,7 @@ import torch
 from peft.tuners.lora import LoraLayer
 
 from afrisenti_tasks.classifiers.language_adapter import LanguageAdapter
+from afrisenti_tasks.errors import AfriSentiError
 
 ADAPTER_INDEX_KEY = "adapter_index"  # the model input with each row's index into the adapters
 # Not an attribute of the model, whose replicas on several GPUs run in threads.
@@ -49,4 +50,9 @@ def _store_factors(layer: Any, index: int, adapter_count: int) -> None:
 
 def _add_language_update(module: Any, inputs: Any, output: torch.Tensor) -> Any:
     indices = _adapter_indices.get()
+    if inputs[0].ndim != 3 or len(inputs[0]) != len(indices):
+        raise AfriSentiError(
+            "--language-adapter requires an encoder whose linear layers read one row per text, got "
+            f"the shape {tuple(inputs[0].shape)} for {len(indices)} texts. Use --adapt-to."
+        )
     return output + inputs[0] @ module.language_down[indices] @ module.language_up[indices]

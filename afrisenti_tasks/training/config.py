@@ -108,6 +108,7 @@ class TrainingConfig:
     probe: ProbeConfig | None = None
     refit: bool = False
     dev_languages: tuple[str, ...] = ()
+    language_adapter_hash: str = ""  # so that no run resumes over a replaced adapter
 
     def __post_init__(self) -> None:
         if not (self.languages or self.custom):

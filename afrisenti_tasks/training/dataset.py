@@ -46,11 +46,13 @@ class TrainingDataset(NamedTuple):
 
 def load_training_dataset(config: TrainingConfig) -> TrainingDataset:
     splits = _load_splits(config)
-    documents = [document for pair in splits.values() for document in flatten(pair)]
+    # The dev sets of other languages add no label, and lose the tweets of a label that is not used.
+    split_count = 1 if config.dev_languages else 2
+    documents = [d for pair in splits.values() for d in flatten(pair[:split_count])]
     labels = resolve_labels(config.custom.columns if config.custom else DEFAULT_COLUMNS, documents)
     if missing_labels := sorted({document["label"] for document in documents} - set(labels)):
         raise AfriSentiError(
-            f"--labels must include every label of the data, got {', '.join(labels)}, which "
+            f"--labels must include every label of --languages, got {', '.join(labels)}, which "
             f"lacks {', '.join(missing_labels)}."
         )
     fingerprints = {language: collect_fingerprints(splits[language][0]) for language in splits}
@@ -60,6 +62,7 @@ def load_training_dataset(config: TrainingConfig) -> TrainingDataset:
         text_form = config.text_form if language in STRIPPED_LANGUAGES else "original"
         train_documents = _select_train_documents(train_split, language, config.limit)
         train += _apply_text_form(train_documents, text_form)
+        dev_split = [document for document in dev_split if document["label"] in labels]
         unseen_documents = _remove_near_duplicates(dev_split, fingerprints[language])
         dev_documents = shuffle_stratified(unseen_documents)[: config.limit]
         dev_by_language[language] = _apply_text_form(dev_documents, text_form)
@@ -68,7 +71,9 @@ def load_training_dataset(config: TrainingConfig) -> TrainingDataset:
         if config.dev_languages:
             pooled_documents = oversample_documents(pooled_documents, "label", config.seed)
         dev += _apply_text_form(pooled_documents, text_form)
-    if config.custom and not (dev if config.dev_languages else dev_by_language[CUSTOM]):
+    if config.dev_languages and len({document["label"] for document in dev}) < 2:
+        raise AfriSentiError(f"--dev-languages requires sentiment labels, got {', '.join(labels)}.")
+    if config.custom and not (config.dev_languages or dev_by_language[CUSTOM]):
         raise AfriSentiError(
             f"{config.custom.dev_file or config.custom.train_file}: expected a dev tweet that is "
             "not a near-duplicate of a training tweet, got none. Pass --dev-file with other tweets."

@@ -11,7 +11,6 @@ import torch
 from transformers import AutoModelForSequenceClassification, DataCollatorWithPadding, set_seed
 
 from afrisenti_tasks.benchmark.documents import Document
-from afrisenti_tasks.benchmark.languages import LANGUAGE_PLACEHOLDER
 from afrisenti_tasks.classifiers.language_adapter import LanguageAdapter
 from afrisenti_tasks.classifiers.loading import translate_load_errors
 from afrisenti_tasks.classifiers.pretrained import (
@@ -69,7 +68,7 @@ def train_encoder(
     set_seed(config.seed)
     model, tokenizer, head_weights = _load_pretrained_encoder(encoder_config, dataset.labels)
     if source:
-        adapter = LanguageAdapter.from_pattern(str(merged_directory), LANGUAGE_PLACEHOLDER)
+        adapter = LanguageAdapter.from_directory(merged_directory)
         model = adapter.apply_to_model(model).merge_and_unload().requires_grad_()
     stack_language_adapters(model, language_adapters)
     if config.method == "lora":

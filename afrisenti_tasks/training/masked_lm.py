@@ -51,11 +51,11 @@ def train_language_adapter(
     for name, parameter in list(head.named_parameters()):
         setattr(head, name, torch.nn.Parameter(parameter.detach()[token_ids]))
 
-    def compute_loss(outputs: Any, labels: torch.Tensor, **_: object) -> torch.Tensor:
+    def compute_loss(outputs: Any, labels: torch.Tensor, num_items_in_batch: Any) -> Any:
         mask = labels != _IGNORE_INDEX
         targets = torch.searchsorted(token_ids.to(labels.device), labels[mask])
         loss = torch.nn.functional.cross_entropy(outputs.logits[mask], targets, reduction="sum")
-        return loss / mask.sum().clamp(min=1)
+        return loss / num_items_in_batch.clamp(min=1)  # the masked tokens of all processes
 
     peft_model = attach_adapter(model, config.encoder.frozen_layers)
     trainer = run_trainer(
@@ -79,11 +79,13 @@ def train_language_adapter(
 
 def split_texts(texts: list[str], tokenizer: Any, max_length: int) -> list[NDArray[np.int64]]:
     """Return all tokens of `texts`, in sequences of at most `max_length` with special tokens."""
-    options = {"truncation": True, "max_length": max_length, "return_overflowing_tokens": True}
+    # Not `return_overflowing_tokens`, with which a tokenizer written in Python still truncates.
+    start_id, *end_ids = tokenizer("")["input_ids"]
     return [
-        np.array(sequence, np.int64)
+        np.array([start_id, *piece, *end_ids], np.int64)
         for chunk in chunked(texts, _TOKENIZATION_CHUNK_SIZE)
-        for sequence in tokenizer(chunk, **options)["input_ids"]
+        for token_ids in tokenizer(chunk, add_special_tokens=False, verbose=False)["input_ids"]
+        for piece in chunked(token_ids, max_length - 1 - len(end_ids))
     ]
 
 
@@ -101,7 +103,7 @@ def _load_masked_lm(name: str) -> tuple[Any, Any]:
         validate_full_model(repository)
         model, missing_weights = load_model(AutoModelForMaskedLM, repository, FLOAT32_OPTIONS)
         tokenizer = load_tokenizer(repository, FLOAT32_OPTIONS)
-    if missing_weights:
+    if missing_weights or len(model.get_output_embeddings().weight) != model.config.vocab_size:
         raise AfriSentiError(
             "A language adapter requires a --model with a masked-LM head, such as "
             f"FacebookAI/xlm-roberta-base, got {name}."

@@ -106,19 +106,19 @@ def _select_transfer_head(
     """Select the layer, and then remove source languages one by one while the dev score rises."""
     features = np.stack([embeddings[document["tweet"]] for document in dataset.dev])
     gold_labels = [document["label"] for document in dataset.dev]
-    heads, scores, inputs = {}, {}, {}
+    heads, scores, settings = {}, {}, {}
     languages = {document["language"] for document in dataset.train}
     candidates = [(index, languages) for index in range(len(layers))]
     while candidates:
         for index, sources in candidates:
-            name = f"layer {layers[index]} of {'+'.join(sorted(sources))}"
+            name = f"layer {layers[index]} fitted on {'+'.join(sorted(sources))}"
             documents = [d for d in dataset.train if d["language"] in sources]
             heads[name] = _fit_transfer_head(documents, dataset.labels, embeddings, index)
             logits = heads[name].compute_logits(features)
             scores[name] = score_logits(logits, gold_labels, dataset.labels)
-            inputs[name] = index, sources
+            settings[name] = index, sources
         best_name = select_best_candidate(scores)
-        index, sources = inputs[best_name]
+        index, sources = settings[best_name]
         can_remove = (index, sources) in candidates and len(sources) > 1
         candidates = [(index, sources - {code}) for code in sorted(sources) if can_remove]
     return {TRANSFER_KEY: heads[best_name]}, scores

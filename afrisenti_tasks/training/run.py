@@ -34,6 +34,7 @@ from afrisenti_tasks.training.staging import (
     stage_model_directory,
     validate_output,
 )
+from afrisenti_tasks.utils.fingerprints import compute_files_fingerprint
 from afrisenti_tasks.utils.paths import expand_user_path, resolve_model_name
 
 _RECORDED_PACKAGES = ("afrisenti-tasks", "torch", "transformers", "peft", "scikit-learn")
@@ -64,7 +65,7 @@ def train_models(
     Finished models are skipped, unless all are finished. Only the main process yields.
     """
     configs = {
-        expand_user_path(name).resolve(): model_config
+        expand_user_path(name).resolve(): _hash_language_adapters(model_config)
         for name, model_config in _expand_language_placeholder(config, str(output)).items()
     }
     configs = {p: c for p, c in configs.items() if read_config(p, TrainingConfig) != c} or configs
@@ -98,6 +99,14 @@ def _expand_language_placeholder(config: TrainingConfig, output: str) -> dict[st
     configs = {CUSTOM: replace(config, languages=())} if config.custom else {}
     configs |= {code: replace(config, languages=(code,), custom=None) for code in config.languages}
     return {output.replace(LANGUAGE_PLACEHOLDER, track): configs[track] for track in configs}
+
+
+def _hash_language_adapters(config: TrainingConfig) -> TrainingConfig:
+    if not (pattern := config.encoder and config.encoder.language_adapter):
+        return config
+    tracks = [*config.languages, *config.dev_languages, *([CUSTOM] if config.custom else [])]
+    directories = (resolve_adapter_directory(pattern, track) for track in tracks)
+    return replace(config, language_adapter_hash=compute_files_fingerprint(directories))
 
 
 def _train_model(

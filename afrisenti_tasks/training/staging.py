@@ -101,6 +101,8 @@ def validate_output(output: Path, config: _Config, force: bool) -> None:
 
 
 def _validate_replacement(output: Path, config: _Config, force: bool) -> None:
+    if isinstance(config, TrainingConfig) and read_config(output, AdaptationConfig):
+        raise AfriSentiError(f"--output must not replace a language adapter, got {output}.")
     if not force:
         raise AfriSentiError(f"{output} contains a finished model. Pass --force to replace it.")
     for path in output.iterdir():

@@ -3,12 +3,14 @@ from collections import Counter
 import hypothesis
 import pytest
 from hypothesis import strategies as st
-from training_commands import read_recipe, train_ngram_model
+from training_commands import generate_pairs, read_recipe, train_ngram_model, write_csv
 
+from afrisenti_tasks.benchmark.columns import DEFAULT_COLUMNS
 from afrisenti_tasks.benchmark.data import load_split
 from afrisenti_tasks.benchmark.labels import AFRISENTI_LABELS
 from afrisenti_tasks.benchmark.text_forms import strip_tweet
 from afrisenti_tasks.training.config import TrainingConfig
+from afrisenti_tasks.training.custom_data import build_custom_data_config
 from afrisenti_tasks.training.dataset import (
     load_training_dataset,
     load_unlabelled_texts,
@@ -37,6 +39,15 @@ def test_dev_languages_replace_dev_and_have_equal_label_shares(official_data):
         documents = [document for document in dataset.dev if document["language"] == language]
         assert collect_tweets(documents) == collect_tweets(load_split(language, "dev"))
         assert len(set(Counter(document["label"] for document in documents).values())) == 1
+
+
+def test_dev_languages_add_no_label_and_hold_out_no_custom_text(tmp_path):
+    pairs = generate_pairs("train", ["negative", "positive"])
+    custom = build_custom_data_config(write_csv(tmp_path / "a.csv", pairs), None, DEFAULT_COLUMNS)
+    config = TrainingConfig((), "probe", custom=custom, dev_languages=("orm",))
+    dataset = load_training_dataset(config)
+    assert set(dataset.labels) == {d["label"] for d in dataset.dev} == {"negative", "positive"}
+    assert len(dataset.train) == len(pairs)
 
 
 def test_text_form_applies_to_train_and_dev_of_stripped_languages_only(official_data):

@@ -43,6 +43,7 @@ def directory(tmp_path_factory):
         invoke_adapt(language, base_model, directory / "adapters/@lang", "--limit", 32)
     options = ["--method", "lora", "--language-adapter", directory / "adapters/@lang"]
     invoke_train(directory / "task", *options, "--learning-rate", 0.01, languages="swa,tso")
+    fine_tune_encoder(directory / "plain", base_model, "--method", "lora", "--limit", 10)
     return directory
 
 
@@ -130,6 +131,7 @@ def test_encoder_is_identified_by_weights_and_not_by_name_or_dtype(directory, tm
         ("pretrained={0}/task,language_adapter={0}/adapters/@lang", "custom, got no such direc"),
         ("pretrained={0}/task,language_adapter={0}/task", "task, got other content"),
         ("pretrained={0}/adapters/orm", "got the language adapter"),
+        ("pretrained={0}/plain,language_adapter={0}/adapters/orm", "requires a task adapter"),
         ("pretrained={1},language_adapter={0}/adapters/orm", "requires a task adapter"),
     ],
 )
@@ -176,3 +178,23 @@ def test_interrupted_adaptation_resumes_to_same_weights(directory, tmp_path, mon
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
     with pytest.raises(AfriSentiError, match="Pass --force"):
         invoke_adapt(SAMPLE, *arguments)
+
+
+def test_training_neither_replaces_an_adapter_nor_resumes_over_another(
+    directory, tmp_path, monkeypatch
+):
+    def interrupt_after_checkpoint(self, args, state, control, **_):
+        control.should_save = True
+        if state.global_step == 2:
+            raise InterruptedError
+
+    adapter = shutil.copytree(directory / "adapters/orm", tmp_path / "adapter")
+    options = ["--method", "lora", "--language-adapter", adapter]
+    with pytest.raises(AfriSentiError, match="must not replace a language adapter"):
+        invoke_train(adapter, *options, "--force")
+    monkeypatch.setattr(trainer._PeriodicSaveCallback, "on_step_end", interrupt_after_checkpoint)
+    with pytest.raises(InterruptedError):
+        invoke_train(tmp_path / "task", *options)
+    shutil.copytree(directory / "adapters/tir", adapter, dirs_exist_ok=True)
+    with pytest.raises(AfriSentiError, match=r"other settings \(language_adapter_hash"):
+        invoke_train(tmp_path / "task", *options)

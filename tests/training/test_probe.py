@@ -202,12 +202,14 @@ def test_dev_languages_select_layer_and_sources_without_training_on_them(tmp_pat
     options = ["--dev-languages", "orm,tir", "--prefix", "query: "]
     output = train_probe(tmp_path / "model", base_model, *options, languages="swa,tso,twi")
     recipe = read_recipe(output)
-    assert list(recipe["candidates"])[:3] == [f"layer {n} of swa+tso+twi" for n in (6, 7, 8)]
+    assert list(recipe["candidates"])[:3] == [f"layer {n} fitted on swa+tso+twi" for n in (6, 7, 8)]
     assert recipe["dev_weighted_f1"] == max(recipe["candidates"].values())
-    _, layer, _, sources = recipe["chosen"].split()
+    _, layer, *_, sources = recipe["chosen"].split()
     if "+" in sources:  # no further removal helps
         subsets = itertools.combinations(sources.split("+"), sources.count("+"))
-        assert all(f"layer {layer} of {'+'.join(s)}" in recipe["candidates"] for s in subsets)
+        assert all(
+            f"layer {layer} fitted on {'+'.join(s)}" in recipe["candidates"] for s in subsets
+        )
 
     def compute_features(tweets):
         texts = [f"query: {tweet}" for tweet in tweets]
