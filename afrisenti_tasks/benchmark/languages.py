@@ -1,8 +1,10 @@
 """The 14 languages and the tracks of SemEval-2023 Task 12."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from afrisenti_tasks.errors import AfriSentiError
+from afrisenti_tasks.utils.paths import expand_user_path
 
 
 class Language(NamedTuple):
@@ -44,9 +46,19 @@ TRACK_BY_CODE = {track: track for track in OFFICIAL_TRACKS} | {
 }
 
 
-def resolve_track(code: str) -> str:
+def find_track(code: str) -> str | None:
     """Return the track of an ISO 639-3 code, a shared-task code or `multilingual`, in any case."""
-    if track := TRACK_BY_CODE.get(str(code).strip().lower()):
+    return TRACK_BY_CODE.get(code.strip().lower())
+
+
+def resolve_track_path(pattern: str, track: str) -> Path:
+    """Return `pattern` with `LANGUAGE_PLACEHOLDER` replaced by `track`, and `~` expanded."""
+    return expand_user_path(pattern.replace(LANGUAGE_PLACEHOLDER, track))
+
+
+def resolve_track(code: str) -> str:
+    """Like `find_track`, but an unknown code is an error."""
+    if track := find_track(str(code)):
         return track
     raise AfriSentiError(
         f"Unknown language {code!r}. Expected one of {', '.join(OFFICIAL_TRACKS)}."

@@ -7,7 +7,12 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
-from afrisenti_tasks.benchmark.languages import CUSTOM, LANGUAGE_PLACEHOLDER, TRACKS
+from afrisenti_tasks.benchmark.languages import (
+    CUSTOM,
+    LANGUAGE_PLACEHOLDER,
+    TRACKS,
+    resolve_track_path,
+)
 from afrisenti_tasks.benchmark.metrics import Scores
 from afrisenti_tasks.benchmark.signature import compute_digest
 from afrisenti_tasks.classifiers.batches import iter_encoder_batches
@@ -22,7 +27,7 @@ from afrisenti_tasks.classifiers.labels import (
     parse_labels_argument,
     resolve_output_labels,
 )
-from afrisenti_tasks.classifiers.language_adapter import LanguageAdapter, resolve_adapter_directory
+from afrisenti_tasks.classifiers.language_adapter import LanguageAdapter
 from afrisenti_tasks.classifiers.loading import LoadingOptions, translate_load_errors
 from afrisenti_tasks.classifiers.pretrained import get_max_input_length
 from afrisenti_tasks.classifiers.recipe_file import RECIPE_FILE, RecipeFile, read_recipe_file
@@ -55,7 +60,7 @@ class EncoderClassifier(Checkpoint):
         pattern = str(options.language_adapter) if self._takes_language_adapter else ""
         self._adapter_pattern = pattern
         if pattern:
-            directories = (resolve_adapter_directory(pattern, track) for track in TRACKS)
+            directories = (resolve_track_path(pattern, track) for track in TRACKS)
             fingerprints += [compute_files_fingerprint([directory]) for directory in directories]
         if LANGUAGE_PLACEHOLDER in pattern:
             self.dedicated_tracks = frozenset(TRACKS)

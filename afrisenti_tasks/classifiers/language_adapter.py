@@ -5,12 +5,11 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from afrisenti_tasks.benchmark.languages import LANGUAGE_PLACEHOLDER
+from afrisenti_tasks.benchmark.languages import resolve_track_path
 from afrisenti_tasks.classifiers.loading import translate_load_errors
 from afrisenti_tasks.classifiers.recipe_file import read_recipe_file
 from afrisenti_tasks.classifiers.repository import ADAPTER_CONFIG_FILE
 from afrisenti_tasks.errors import AfriSentiError
-from afrisenti_tasks.utils.paths import expand_user_path
 
 _DIGEST_ROW_COUNT = 16  # of each matrix. Stored adapters depend on the value.
 
@@ -24,7 +23,7 @@ class LanguageAdapter(NamedTuple):
 
     @classmethod
     def from_pattern(cls, pattern: str, track: str) -> Self:
-        return cls.from_directory(resolve_adapter_directory(pattern, track))
+        return cls.from_directory(resolve_track_path(pattern, track))
 
     @classmethod
     def from_directory(cls, directory: Path) -> Self:
@@ -50,10 +49,6 @@ class LanguageAdapter(NamedTuple):
             )
         with translate_load_errors(self.directory):
             return peft.PeftModel.from_pretrained(model, self.directory)
-
-
-def resolve_adapter_directory(pattern: str, track: str) -> Path:
-    return expand_user_path(pattern.replace(LANGUAGE_PLACEHOLDER, track))
 
 
 def compute_encoder_digest(model: Any) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from afrisenti_tasks.benchmark.columns import ColumnOptions, LabelParser
 from afrisenti_tasks.benchmark.custom import load_custom_file, load_unlabelled_file, resolve_labels
 from afrisenti_tasks.benchmark.labels import UNPARSED
-from afrisenti_tasks.benchmark.languages import TRACK_BY_CODE
+from afrisenti_tasks.benchmark.languages import find_track
 from afrisenti_tasks.benchmark.options import OPTION_PREFIX, TaskOptions
 from afrisenti_tasks.benchmark.protocol import EvaluationProtocol
 from afrisenti_tasks.classifiers.checkpoint import apply_log_softmax
@@ -96,7 +96,7 @@ def _select_labels(command: HarnessCommand, options: TaskOptions) -> tuple[str, 
     if not options.columns.labels and command.config.model == "afrisenti-classifier":
         return tuple(command.backend.labels)
     path = expand_user_path(options.shots_from)
-    is_official = options.shots_from.strip().lower() in TRACK_BY_CODE
+    is_official = bool(find_track(options.shots_from))
     has_file = not is_official and os.path.isfile(path)  # noqa: PTH113 (a name can be too long)
     shots = load_custom_file(path, options.columns) if has_file else []
     return resolve_labels(options.columns, shots)

@@ -19,6 +19,7 @@ from afrisenti_tasks.benchmark.languages import (
     OFFICIAL_TRACKS,
     SUBTASK_C,
     TRACK_BY_CODE,
+    find_track,
     resolve_track,
 )
 from afrisenti_tasks.benchmark.options import OPTION_PREFIX, TaskOptions
@@ -162,7 +163,7 @@ def _load_split_data(config: Any, options: TaskOptions, track: str, dataset: Any
 
     shots_from = None
     if name := options.shots_from:
-        shots_from = TRACK_BY_CODE.get(name.strip().lower()) or load_shot_source().name
+        shots_from = find_track(name) or load_shot_source().name
     return _Data(language, labels, source, load_shot_source, shots_from)
 
 
@@ -174,7 +175,7 @@ def _process_rows(config: Any, rows: Any) -> list[Any]:
 
 def _load_shots_option(name: str, columns: ColumnOptions, language: str) -> DataSource:
     """Load the track or the file that `afrisenti_shots_from` names."""
-    if track := TRACK_BY_CODE.get(name.strip().lower()):
+    if track := find_track(name):
         split = "dev" if track in SUBTASK_C else "train"
         return DataSource(load_split(track, split), split, track)
     if not os.path.isfile(path := expand_user_path(name)):  # noqa: PTH113 (a name can be too long)

@@ -9,7 +9,7 @@ from afrisenti_tasks.benchmark.columns import DEFAULT_COLUMNS
 from afrisenti_tasks.benchmark.custom import resolve_labels
 from afrisenti_tasks.benchmark.data import load_split
 from afrisenti_tasks.benchmark.documents import Document
-from afrisenti_tasks.benchmark.languages import CUSTOM, TRACK_BY_CODE
+from afrisenti_tasks.benchmark.languages import CUSTOM, find_track
 from afrisenti_tasks.benchmark.overlap import collect_fingerprints, compute_fingerprints
 from afrisenti_tasks.benchmark.sampling import (
     compute_shuffle_key,
@@ -95,7 +95,7 @@ def oversample_documents(
 
 def load_unlabelled_texts(source: str) -> list[str]:
     """Return the train and dev tweets of the language `source`, or the lines of that file."""
-    if track := TRACK_BY_CODE.get(source.strip().lower()):
+    if track := find_track(source):
         return [d["tweet"] for split in ("train", "dev") for d in load_split(track, split)]
     lines = read_text(expand_user_path(source)).split("\n")
     if texts := [line.strip() for line in lines if line.strip()]:

@@ -8,10 +8,14 @@ from itertools import chain
 from pathlib import Path
 
 from afrisenti_tasks.benchmark.files import REVISION
-from afrisenti_tasks.benchmark.languages import CUSTOM, LANGUAGE_PLACEHOLDER, TRACK_BY_CODE
+from afrisenti_tasks.benchmark.languages import (
+    CUSTOM,
+    LANGUAGE_PLACEHOLDER,
+    find_track,
+    resolve_track_path,
+)
 from afrisenti_tasks.benchmark.metrics import build_confusion_matrix, compute_majority_baseline
 from afrisenti_tasks.benchmark.signature import compute_short_hash
-from afrisenti_tasks.classifiers.language_adapter import resolve_adapter_directory
 from afrisenti_tasks.classifiers.recipe_file import write_recipe_file
 from afrisenti_tasks.classifiers.repository import Repository
 from afrisenti_tasks.classifiers.text_hashes import (
@@ -80,10 +84,10 @@ def train_models(
 
 def adapt_encoder(config: AdaptationConfig, output: Path, force: bool) -> tuple[Path, int, float]:
     """Train a language adapter, and return its directory, its token count and its last loss."""
-    track = TRACK_BY_CODE.get(config.text.strip().lower())
+    track = find_track(config.text)
     if LANGUAGE_PLACEHOLDER in str(output) and not track:
         raise AfriSentiError(f"@lang in --output requires a language code, got {config.text}.")
-    directory = resolve_adapter_directory(str(output), track or "").resolve()
+    directory = resolve_track_path(str(output), track or "").resolve()
     texts = load_unlabelled_texts(config.text)
     config = replace(config, content_hash=compute_short_hash(texts))
     with stage_model_directory(directory, config, force) as (model_directory, checkpoints):
@@ -105,7 +109,7 @@ def _hash_language_adapters(config: TrainingConfig) -> TrainingConfig:
     if not (pattern := config.encoder and config.encoder.language_adapter):
         return config
     tracks = [*config.languages, *config.dev_languages, *([CUSTOM] if config.custom else [])]
-    directories = (resolve_adapter_directory(pattern, track) for track in tracks)
+    directories = (resolve_track_path(pattern, track) for track in tracks)
     return replace(config, language_adapter_hash=compute_files_fingerprint(directories))
 
 
